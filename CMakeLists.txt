@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(shardplan VERSION 0.1.0 LANGUAGES CXX)
+
+option(SHARDPLAN_PLANNER "Build every layer and the command, not just the layout libraries" ${PROJECT_IS_TOP_LEVEL})
+option(SHARDPLAN_TESTS "Build the tests and benchmarks" OFF)
+option(SHARDPLAN_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER "")
+  endif()
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Layers.cmake)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+add_subdirectory(src/layout)
+
+if(SHARDPLAN_PLANNER)
+  find_package(Eigen3 REQUIRED NO_MODULE)
+  find_package(hwy REQUIRED)
+  find_package(Threads REQUIRED)
+  find_package(ZLIB REQUIRED)
+  add_subdirectory(src/solver)
+  add_subdirectory(src/kernels)
+endif()
+
+if(SHARDPLAN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+shardplan_layer(layout CORE SOURCES dtype.cc merge.cc names.cc shape.cc)
