@@ -22,6 +22,8 @@ include(cmake/Layers.cmake)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 add_subdirectory(src/layout)
+add_subdirectory(src/cluster)
+add_subdirectory(src/redistribute)
 
 if(SHARDPLAN_PLANNER)
   find_package(Eigen3 REQUIRED NO_MODULE)

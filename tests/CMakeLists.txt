@@ -14,6 +14,8 @@ function(shardplan_test name)
 endfunction()
 
 add_subdirectory(layout)
+add_subdirectory(cluster)
+add_subdirectory(redistribute)
 if(SHARDPLAN_PLANNER)
   add_subdirectory(solver)
   add_subdirectory(kernels)
