@@ -1,0 +1,1 @@
+shardplan_test(solver SOURCES problems.cc solver_test.cc LIBRARIES shardplan::solver)

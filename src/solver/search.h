@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+
+#include "solver/goal.h"
+
+namespace shardplan::solver {
+
+struct SearchOptions {
+  Goal goal;
+  int threads = 1;
+  double patience = 1;  // Scales the work without progress after which the search gives up.
+  std::function<bool()> stop;
+  // Called now and then, and at the end, with the best labelling and a bound on all that fit.
+  std::function<void(const Labels&, double bound)> report;
+};
+
+// Runs until the goal is proven, progress stalls, or it is told to stop.
+void search(Model model, const SearchOptions& options);
+
+}  // namespace shardplan::solver

@@ -1,0 +1,121 @@
+#include "shardplan/solver/solver.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <tuple>
+
+#include "common/fail.h"
+#include "solver/exact.h"
+#include "solver/search.h"
+#include "solver/translate.h"
+
+namespace shardplan::solver {
+namespace {
+
+// Someone who names a time limit is willing to wait this many times longer for progress.
+constexpr double kPatienceWithTimeLimit = 40;
+
+// Less is better: the cheapest that fits, or else the least peak that is allowed.
+auto rank(const Assessment& assessment) {
+  const Solution& solution = assessment.solution;
+  return std::tuple(!solution.fits, !solution.fits && assessment.uses_forbidden,
+                    solution.fits ? 0 : solution.peak, solution.cost);
+}
+
+// Runs the searches that a problem needs, and keeps the best of what they find, in exact integers.
+class Driver {
+ public:
+  Driver(const Problem& problem, const Options& options)
+      : problem_(problem), options_(options), best_(assess(problem, smallest_choices(problem))) {}
+
+  Solution solve() {
+    const CostScale strict(problem_, CostScale::Forbidden::kExcluded);
+    lower_bound_ = strict.offset();
+    const int64_t floor = problem_.memory_limit ? peak_floor(problem_) : 0;
+    infeasible_ = floor > problem_.memory_limit.value_or(floor);
+
+    if (!infeasible_) minimise_cost(strict);
+    if (has_allowed_fit() && best_.solution.cost - strict.offset() <= kForbidden) return result();
+    if (problem_.memory_limit && !has_allowed_fit()) minimise_peak(strict, floor);
+    if (has_allowed_fit() && best_.solution.cost - strict.offset() <= kForbidden) return result();
+
+    const CostScale lenient(problem_, CostScale::Forbidden::kDear);
+    if (!infeasible_) infeasible_ = minimise_cost(lenient) == kInfinite;
+    if (!best_.solution.fits && best_.uses_forbidden) minimise_peak(lenient, floor);
+    return result();
+  }
+
+ private:
+  bool has_allowed_fit() const { return best_.solution.fits && !best_.uses_forbidden; }
+
+  // Returns the bound, which is infinite if nothing of finite cost fits.
+  double minimise_cost(const CostScale& scale) {
+    double last_bound = 0;
+    const Goal goal{.gap = options_.gap, .offset = static_cast<double>(scale.offset())};
+    run(scale, problem_.memory_limit, goal, [&](const Labels& labels, double bound) {
+      last_bound = bound;
+      offer(labels, scale.lower_bound(bound));
+    });
+    return last_bound;
+  }
+
+  // `floor` is a peak that nothing goes below.
+  void minimise_peak(const CostScale& scale, int64_t floor) {
+    run(scale.without_costs(), std::max(floor, problem_.memory_limit.value_or(0)), {.least_overflow = true},
+        [&](const Labels& labels, double) { offer(labels, lower_bound_); });
+  }
+
+  void run(const CostScale& scale, std::optional<int64_t> limit, const Goal& goal,
+           const std::function<void(const Labels&, double)>& report) {
+    if (must_stop()) return;
+    search(translate(problem_, scale, limit),
+           {.goal = goal,
+            .threads = options_.threads,
+            .patience = options_.time_limit_seconds ? kPatienceWithTimeLimit : 1,
+            .stop = [&] { return must_stop(); },
+            .report = report});
+  }
+
+  void offer(const Labels& choice, Total lower_bound) {
+    bool improved = lower_bound > lower_bound_;
+    lower_bound_ = std::max(lower_bound_, lower_bound);
+    Assessment assessment = assess(problem_, choice);
+    if (rank(assessment) < rank(best_)) {
+      best_ = std::move(assessment);
+      improved = true;
+    }
+    if (improved && options_.progress) options_.progress(result());
+  }
+
+  bool must_stop() const {
+    if (options_.stop != nullptr && options_.stop->load()) return true;
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+    return options_.time_limit_seconds && elapsed.count() >= *options_.time_limit_seconds;
+  }
+
+  Solution result() const {
+    Solution solution = best_.solution;
+    solution.lower_bound = lower_bound_;
+    solution.proven_infeasible = infeasible_;
+    return solution;
+  }
+
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const Problem& problem_;
+  const Options& options_;
+  Assessment best_;
+  Total lower_bound_ = 0;
+  bool infeasible_ = false;
+};
+
+}  // namespace
+
+std::string to_string(Total total) { return fmt::to_string(total); }
+
+Solution solve(const Problem& problem, const Options& options) {
+  validate(problem);
+  return Driver(problem, options).solve();
+}
+
+}  // namespace shardplan::solver
