@@ -1,0 +1,116 @@
+// Runs an element-wise function a chunk at a time: broadcast, widen, compute, narrow.
+#include "kernels/convert.h"
+#include "kernels/function.h"
+#include "kernels/loops.h"
+
+namespace shardplan::kernels {
+namespace {
+
+// One stride for each operand, in elements. The output is dense.
+using ApplyLoops = LoopNest<kMaxArity>;
+using Pair = std::array<int64_t, 2>;
+
+// Presents rectangles of an operand as dense elements of the dtype that a loop takes.
+class Stage {
+ public:
+  const void* view(const Array& array, int64_t start, Pair strides, Pair shape, DType dtype) {
+    // A scalar or a bias is asked for again and again.
+    if (view_ != nullptr && start == start_ && shape == shape_) return view_;
+    const int64_t element_bytes = size_of(array.dtype());
+    const std::byte* elements = array.bytes() + start * element_bytes;
+    const bool dense = (shape[0] == 1 || strides[0] == shape[1]) && (shape[1] == 1 || strides[1] == 1);
+    if (!dense) {
+      copy_box(elements, strides, broadcast_.bytes, Pair{shape[1], 1}, shape, element_bytes);
+      elements = broadcast_.bytes;
+    }
+    start_ = start;
+    shape_ = shape;
+    view_ = widened_.view_as(dtype, array.dtype(), elements, shape[0] * shape[1]);
+    return view_;
+  }
+
+ private:
+  ChunkBuffer broadcast_;
+  ChunkBuffer widened_;
+  const void* view_ = nullptr;
+  int64_t start_ = 0;
+  Pair shape_ = {0, 0};
+};
+
+void add_broadcast_loops(std::span<const Array* const> operands, const Shape& shape, ApplyLoops& loops) {
+  ApplyLoops::Offsets sizes = {1, 1, 1};
+  for (size_t from_end = 1; from_end <= shape.size(); ++from_end) {
+    ApplyLoops::Offsets strides{};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const Shape& own = operands[i]->shape();
+      const int64_t extent = from_end <= own.size() ? own[own.size() - from_end] : 1;
+      strides[i] = extent == 1 ? 0 : sizes[i];
+      sizes[i] *= extent;
+    }
+    loops.add_outer(shape[shape.size() - from_end], strides);
+  }
+}
+
+void compute_chunk(const Recipe& recipe, const void* const* operands, std::byte* out, int64_t count) {
+  if (recipe.gives == recipe.result) return recipe.loop(operands, out, count);
+  ChunkBuffer wide;
+  recipe.loop(operands, wide.bytes, count);
+  convert(recipe.gives, wide.bytes, recipe.result, out, count);
+}
+
+std::string_view function_name(Merge merge, DType dtype) {
+  if (dtype == DType::kBool) return merge == Merge::kProduct || merge == Merge::kMin ? "And" : "Or";
+  if (merge == Merge::kSum) return "Add";
+  if (merge == Merge::kProduct) return "Mul";
+  return merge == Merge::kMax ? "Max" : "Min";
+}
+
+}  // namespace
+
+void apply(const Function& function, std::span<const Array* const> operands, Array& out) {
+  if (out.size() == 0) return;
+  std::array<DType, kMaxArity> dtypes;
+  std::ranges::transform(operands, dtypes.begin(), &Array::dtype);
+  const Recipe recipe = recipe_for(function, std::span(dtypes).first(operands.size()));
+
+  ApplyLoops loops;
+  add_broadcast_loops(operands, out.shape(), loops);
+  const ApplyLoops::Loop columns = loops.take_inner();
+  const ApplyLoops::Loop rows = loops.take_inner();
+  // Short rows share a chunk, so that they do not each pay for staging.
+  const int64_t width = std::min(columns.extent, kChunk);
+
+  std::array<Stage, kMaxArity> stages;
+  std::byte* to = out.bytes();
+  loops.for_each([&](const auto& origin) {
+    for_each_patch(origin, rows, kChunk / width, columns, width,
+                   [&](const auto& at, int64_t tall, int64_t wide) {
+                     std::array<const void*, kMaxArity> staged{};
+                     for (size_t i = 0; i < operands.size(); ++i) {
+                       staged[i] = stages[i].view(*operands[i], at[i], {rows.strides[i], columns.strides[i]},
+                                                  {tall, wide}, recipe.takes[i]);
+                     }
+                     compute_chunk(recipe, staged.data(), to, tall * wide);
+                     to += tall * wide * size_of(recipe.result);
+                   });
+  });
+}
+
+void merge_into(Merge merge, DType dtype, const std::byte* from, std::byte* into, int64_t count) {
+  const int64_t element_bytes = size_of(dtype);
+  if (merge == Merge::kBits) {
+    for (int64_t i = 0; i < count * element_bytes; ++i) into[i] |= from[i];
+    return;
+  }
+  const Recipe recipe = recipe_for(*find_function(function_name(merge, dtype)), std::array{dtype, dtype});
+  std::array<ChunkBuffer, 2> widened;
+  for (int64_t done = 0; done < count; done += kChunk) {
+    const int64_t size = std::min(kChunk, count - done);
+    const int64_t start = done * element_bytes;
+    const std::array operands = {widened[0].view_as(recipe.takes[0], dtype, into + start, size),
+                                 widened[1].view_as(recipe.takes[1], dtype, from + start, size)};
+    compute_chunk(recipe, operands.data(), into + start, size);
+  }
+}
+
+}  // namespace shardplan::kernels

@@ -1,0 +1,79 @@
+#include "shardplan/kernels/array.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "common/fail.h"
+#include "kernels/convert.h"
+
+namespace shardplan {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+// Faulting in a large buffer 4 KB at a time takes several times longer than filling it.
+void* allocate_huge_pages(size_t bytes) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, kHugePage, bytes) != 0) return nullptr;
+#ifdef MADV_HUGEPAGE
+  madvise(memory, bytes, MADV_HUGEPAGE);  // Only advice, so a refusal is no error.
+#endif
+  return memory;
+}
+
+std::byte* allocate(size_t bytes) {
+  void* memory =
+      bytes >= 2 * kHugePage ? allocate_huge_pages(bytes) : std::malloc(std::max<size_t>(bytes, 1));
+  if (memory == nullptr) throw Failure(fmt::format("out of memory for an array of {} bytes", bytes));
+  return static_cast<std::byte*>(memory);
+}
+
+template <class T>
+Array from_values(DType dtype, Shape shape, const std::vector<T>& values) {
+  if (element_count(shape) != std::ssize(values)) {
+    fail("{} values do not fill shape {}", values.size(), to_string(shape));
+  }
+  Array array(dtype, std::move(shape));
+  kernels::convert(kernels::dtype_of<T>(), values.data(), dtype, array.bytes(), array.size());
+  return array;
+}
+
+template <class T>
+std::vector<T> to_values(const Array& array) {
+  std::vector<T> values(array.size());
+  kernels::convert(array.dtype(), array.bytes(), kernels::dtype_of<T>(), values.data(), array.size());
+  return values;
+}
+
+}  // namespace
+
+void Array::Release::operator()(std::byte* memory) const { std::free(memory); }
+
+Array::Array(DType dtype, Shape shape)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      size_(element_count(shape_)),
+      memory_(allocate(checked_multiply(size_, size_of(dtype)))) {}
+
+Array Array::of(DType dtype, Shape shape, const std::vector<double>& values) {
+  return from_values(dtype, std::move(shape), values);
+}
+
+Array Array::of_integers(DType dtype, Shape shape, const std::vector<int64_t>& values) {
+  return from_values(dtype, std::move(shape), values);
+}
+
+Array Array::clone() const { return kernels::converted(*this, dtype_); }
+
+void Array::reshape(Shape shape) {
+  if (element_count(shape) != size_) fail("cannot reshape {} to {}", to_string(shape_), to_string(shape));
+  shape_ = std::move(shape);
+}
+
+std::vector<double> Array::to_doubles() const { return to_values<double>(*this); }
+
+std::vector<int64_t> Array::to_integers() const { return to_values<int64_t>(*this); }
+
+}  // namespace shardplan

@@ -1,0 +1,121 @@
+// Kernels that are strided copies.
+#include <cstdlib>
+#include <numeric>
+
+#include "kernels/block_copy.h"
+#include "kernels/convert.h"
+#include "kernels/loops.h"
+#include "shardplan/kernels/kernels.h"
+
+namespace shardplan::kernels {
+namespace {
+
+// Strides are in bytes.
+using CopyLoops = LoopNest<2>;
+using Loop = CopyLoops::Loop;
+enum Side { kFrom, kTo };
+
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kTransposePatch = 32;
+
+template <class Copy>
+void copy_plane(Copy copy, const std::byte* from, std::byte* to, Loop rows, Loop columns) {
+  const auto [from_step, to_step] = columns.strides;
+  const bool fills = from_step == 0 && to_step == copy.size();
+  for (int64_t row = 0; row < rows.extent; ++row) {
+    const std::byte* __restrict source = from + row * rows.strides[kFrom];
+    std::byte* __restrict target = to + row * rows.strides[kTo];
+    if (fills) {  // Spelled out, so that it vectorises.
+      for (int64_t i = 0; i < columns.extent; ++i) copy(target + i * copy.size(), source);
+    } else {
+      for (int64_t i = 0; i < columns.extent; ++i) copy(target + i * to_step, source + i * from_step);
+    }
+  }
+}
+
+void run_copy(CopyLoops& loops, const std::byte* from, std::byte* to, int64_t element_bytes) {
+  const int64_t block = element_bytes * loops.take_run({element_bytes, element_bytes});
+  const Loop columns = loops.take_inner();
+  // A transposition goes patch by patch, so that each cache line it reads is used up before it is evicted.
+  Loop rows = {1, {}};
+  if (block < kCacheLine && std::abs(columns.strides[kFrom]) >= kCacheLine) {
+    rows = loops.take_if([&](const auto& strides) { return std::abs(strides[kFrom]) == block; });
+  }
+  const bool transposes = rows.extent > 1;
+  if (!transposes) rows = loops.take_inner();
+  const int64_t height = transposes ? kTransposePatch : rows.extent;
+  const int64_t width = transposes ? kTransposePatch : columns.extent;
+
+  with_block_copy(block, [&](auto copy) {
+    loops.for_each([&](const auto& origin) {
+      for_each_patch(origin, rows, height, columns, width, [&](const auto& at, int64_t tall, int64_t wide) {
+        copy_plane(copy, from + at[kFrom], to + at[kTo], {tall, rows.strides}, {wide, columns.strides});
+      });
+    });
+  });
+}
+
+}  // namespace
+
+void copy_box(const std::byte* from, std::span<const int64_t> from_strides, std::byte* to,
+              std::span<const int64_t> to_strides, std::span<const int64_t> shape, int64_t element_bytes) {
+  if (element_bytes == 0 || std::ranges::find(shape, 0) != shape.end()) return;
+  CopyLoops loops;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    // The stride of a dimension of one element may be anything, such as a slice's huge step.
+    if (shape[dim] == 1) continue;
+    loops.add_outer(shape[dim], {from_strides[dim] * element_bytes, to_strides[dim] * element_bytes});
+  }
+  run_copy(loops, from, to, element_bytes);
+}
+
+void tile(const Array& in, Array& out) {
+  if (out.size() == 0) return;
+  const int64_t element_bytes = size_of(in.dtype());
+  CopyLoops loops;
+  int64_t from_stride = element_bytes;
+  int64_t to_stride = element_bytes;
+  for (size_t dim = in.shape().size(); dim-- > 0;) {
+    const int64_t extent = in.shape()[dim];
+    loops.add_outer(extent, {from_stride, to_stride});
+    loops.add_outer(out.shape()[dim] / extent, {0, to_stride * extent});
+    from_stride *= extent;
+    to_stride *= out.shape()[dim];
+  }
+  run_copy(loops, in.bytes(), out.bytes(), element_bytes);
+}
+
+void transpose(const Array& in, std::span<const int64_t> order, Array& out) {
+  if (out.size() == 0) return;
+  const int64_t element_bytes = size_of(in.dtype());
+  CopyLoops loops;
+  int64_t to_stride = element_bytes;
+  for (size_t dim = order.size(); dim-- > 0;) {
+    const Lines lines(in.shape(), static_cast<int>(order[dim]));
+    loops.add_outer(lines.extent, {lines.inner * element_bytes, to_stride});
+    to_stride *= lines.extent;
+  }
+  run_copy(loops, in.bytes(), out.bytes(), element_bytes);
+}
+
+void iota(int axis, int64_t first, Array& out) {
+  if (out.size() == 0) return;
+  const Lines lines(out.shape(), axis);
+  const int64_t element_bytes = size_of(out.dtype());
+  // One ramp is converted and then broadcast, unless it is the whole output.
+  const bool repeats = lines.count() > 1;
+  Array ramp = repeats ? Array(out.dtype(), {lines.extent}) : Array();
+  std::byte* target = repeats ? ramp.bytes() : out.bytes();
+  std::array<uint64_t, kChunk> values;  // Unsigned, so that counting wraps.
+  for (int64_t done = 0; done < lines.extent; done += kChunk) {
+    const int64_t count = std::min(kChunk, lines.extent - done);
+    std::iota(values.begin(), values.begin() + count, static_cast<uint64_t>(first) + done);
+    convert(DType::kInt64, values.data(), out.dtype(), target + done * element_bytes, count);
+  }
+  if (!repeats) return;
+  using Three = std::array<int64_t, 3>;
+  copy_box(ramp.bytes(), Three{0, 1, 0}, out.bytes(), Three{lines.extent * lines.inner, lines.inner, 1},
+           Three{lines.outer, lines.extent, lines.inner}, element_bytes);
+}
+
+}  // namespace shardplan::kernels

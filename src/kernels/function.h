@@ -1,0 +1,33 @@
+// What the table of element-wise functions hands to the code that broadcasts and converts their operands.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "shardplan/kernels/kernels.h"
+
+namespace shardplan::kernels {
+
+inline constexpr size_t kMaxArity = 3;
+
+// One function on particular dtypes.
+struct Recipe {
+  // Dense operands of the dtypes `takes` give a dense result of the dtype `gives`.
+  void (*loop)(const void* const* operands, void* result, int64_t count);
+  std::array<DType, kMaxArity> takes;
+  DType gives;
+  // What that result is then converted to.
+  DType result;
+};
+
+struct Function {
+  std::string_view name;
+  int arity;
+  // Empty if the function does not take these dtypes, of which there are `arity`.
+  std::optional<Recipe> (*recipe)(std::span<const DType> operands);
+};
+
+// Throws Error, naming the dtypes, if the function does not take them.
+Recipe recipe_for(const Function& function, std::span<const DType> operands);
+
+}  // namespace shardplan::kernels

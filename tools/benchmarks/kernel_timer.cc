@@ -1,0 +1,137 @@
+// The C++ half of kernels.py: kernel_timer FOLDER KERNEL [NUMBER...]
+//
+// Takes its operands from FOLDER/0.npy, 1.npy and so on. For each count on standard input, it calls the
+// kernel that often and prints the seconds per call. At the end it writes FOLDER/result.npy.
+#include <chrono>
+#include <fstream>
+#include <functional>
+#include <iostream>
+#include <sstream>
+
+#include "shardplan/error.h"
+#include "shardplan/kernels/kernels.h"
+#include "shardplan/kernels/npy.h"
+
+namespace shardplan {
+namespace {
+
+using Numbers = std::vector<int64_t>;
+
+Array best_indices(const Array& in, int axis, const kernels::Ranking& ranking) {
+  Shape shape = in.shape();
+  shape[axis] = ranking.count;
+  Array indices(DType::kInt64, std::move(shape));
+  Array lists(DType::kUInt8, {indices.size() / ranking.count * ranking.list_bytes()});
+  kernels::rank(ranking, in, axis, 0, lists.bytes());
+  kernels::unpack_lists(ranking, lists.bytes(), axis, nullptr, &indices);
+  return indices;
+}
+
+// Makes an output of `shape` on every call, as NumPy does.
+template <class Kernel>
+std::function<Array()> filling(DType dtype, const Shape& shape, const Kernel& kernel) {
+  return [=] {
+    Array out(dtype, shape);
+    kernel(out);
+    return out;
+  };
+}
+
+// Gather along `axis` with a vector of indices.
+std::function<Array()> prepare_gather(const Array& table, const Array& indices, int axis) {
+  Shape shape = table.shape();
+  kernels::Lookup lookup = {.addressed = {{axis, shape[axis], 0}}};
+  for (int dim = 0; dim < std::ssize(shape); ++dim) {
+    lookup.table_dim.push_back(dim == axis ? -1 : dim);
+    lookup.index_dim.push_back(dim == axis ? 0 : -1);
+  }
+  shape[axis] = indices.size();
+  return filling(table.dtype(), shape,
+                 [&, lookup](Array& out) { kernels::gather(table, indices, lookup, out); });
+}
+
+std::function<Array()> prepare_function(const kernels::Function& function,
+                                        const std::vector<Array>& operands) {
+  std::vector<const Array*> pointers;
+  std::vector<DType> dtypes;
+  std::vector<Shape> shapes;
+  for (const Array& operand : operands) {
+    pointers.push_back(&operand);
+    dtypes.push_back(operand.dtype());
+    shapes.push_back(operand.shape());
+  }
+  return filling(kernels::result_dtype(function, dtypes), broadcast(shapes),
+                 [&, pointers](Array& out) { kernels::apply(function, pointers, out); });
+}
+
+std::function<Array()> prepare(const std::string& kernel, const std::vector<Array>& operands,
+                               const Numbers& numbers) {
+  if (const auto* function = kernels::find_function(kernel)) return prepare_function(*function, operands);
+  const Array& in = operands.at(0);
+  const int axis = static_cast<int>(numbers.at(0));
+  Shape shape = in.shape();
+  if (kernel == "gather") return prepare_gather(in, operands.at(1), axis);
+  if (kernel == "argmin")
+    return [&, axis] { return best_indices(in, axis, {.dtype = in.dtype(), .nan_wins = true}); };
+  if (kernel == "topk")
+    return [&, axis, count = numbers.at(1)] { return best_indices(in, axis, {in.dtype(), count}); };
+  if (kernel == "argsort") {
+    return filling(DType::kInt64, shape,
+                   [&, axis](Array& out) { kernels::sort(in, axis, false, nullptr, &out); });
+  }
+  if (kernel == "tile") {
+    for (size_t dim = 0; dim < shape.size(); ++dim) shape[dim] *= numbers.at(dim);
+    return filling(in.dtype(), shape, [&](Array& out) { kernels::tile(in, out); });
+  }
+  if (kernel == "transpose") {
+    for (size_t dim = 0; dim < shape.size(); ++dim) shape[dim] = in.shape()[numbers.at(dim)];
+    return filling(in.dtype(), shape, [&](Array& out) { kernels::transpose(in, numbers, out); });
+  }
+  if (kernel == "sum") {
+    shape[axis] = 1;
+    return filling(in.dtype(), shape, [&](Array& out) { kernels::reduce(Merge::kSum, in, out); });
+  }
+  throw Error("unknown kernel " + kernel);
+}
+
+double seconds_per_call(const std::function<Array()>& call, int64_t calls) {
+  const auto start = std::chrono::steady_clock::now();
+  for (int64_t i = 0; i < calls; ++i) call();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+}
+
+std::string operand_path(const std::string& folder, size_t number) {
+  return folder + "/" + std::to_string(number) + ".npy";
+}
+
+void run(const std::vector<std::string>& arguments) {
+  const std::string& folder = arguments[0];
+  std::vector<Array> operands;
+  while (std::ifstream file{operand_path(folder, operands.size()), std::ios::binary}) {
+    std::ostringstream bytes;
+    bytes << file.rdbuf();
+    operands.push_back(parse_npy(bytes.str()));
+  }
+  Numbers numbers;
+  for (size_t i = 2; i < arguments.size(); ++i) numbers.push_back(std::stoll(arguments[i]));
+
+  const auto call = prepare(arguments[1], operands, numbers);
+  for (int64_t calls = 0; std::cin >> calls;) std::cout << seconds_per_call(call, calls) << std::endl;
+
+  const Array result = call();
+  std::ofstream file(folder + "/result.npy", std::ios::binary);
+  (file << npy_header(result)).write(result.data<char>(), result.byte_size());
+}
+
+}  // namespace
+}  // namespace shardplan
+
+int main(int argc, char** argv) {
+  try {
+    if (argc < 3) throw shardplan::Error("usage: kernel_timer FOLDER KERNEL [NUMBER...]");
+    shardplan::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
