@@ -32,6 +32,7 @@ if(SHARDPLAN_PLANNER)
   find_package(ZLIB REQUIRED)
   add_subdirectory(src/solver)
   add_subdirectory(src/kernels)
+  add_subdirectory(src/graph)
 endif()
 
 if(SHARDPLAN_TESTS)

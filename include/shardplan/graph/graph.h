@@ -1,0 +1,120 @@
+#pragma once
+
+#include <functional>
+
+#include "shardplan/graph/attributes.h"
+#include "shardplan/graph/signature.h"
+
+namespace shardplan {
+
+using TensorId = int;
+struct Primitive;
+
+enum class Role : uint8_t { kInput, kParameter, kConstant, kComputed };
+
+// Where a parameter's bytes are, when they are not in the model's own file.
+struct ExternalData {
+  std::string folder;
+  std::string file;  // Within that folder.
+  int64_t offset = 0;
+};
+
+struct Tensor {
+  std::string name;
+  Role role = Role::kComputed;
+  ElementType element;
+  Shape shape;
+  // The stored value of a parameter or constant. A spec's parameters have neither.
+  std::shared_ptr<const Array> value;
+  std::optional<ExternalData> external;
+  // Made up inside an op, so users cannot name it.
+  bool internal = false;
+  int producer = -1;
+
+  DType dtype() const { return element.dtype; }
+};
+
+// One use of a primitive.
+struct Node {
+  const Primitive* primitive = nullptr;
+  Attributes attributes;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+  // Any of these describes it. Most primitives have one.
+  std::vector<Signature> signatures;
+  int op = -1;
+};
+
+// A MindSpore strategy for one operand. The matrix is padded with copies to the number of devices.
+struct MatrixPin {
+  Shape matrix;
+  std::vector<int> axis_of_dim;  // Counted from the left; -1 is whole.
+  // MindSpore puts the copies first if this many slices fill neither one device nor all of them.
+  int64_t table_slices = 1;
+};
+// That, or a layout as text.
+using OperandPin = std::variant<std::string, MatrixPin>;
+
+// An op as the user wrote it, which stands for one or more nodes.
+struct Op {
+  std::string name;
+  std::string type;
+  // Pairs each operand with the layout in which the op takes or leaves it.
+  using Pins = std::vector<std::pair<TensorId, OperandPin>>;
+  Pins strategy;
+  Pins out_strategy;
+
+  // "node 'attention' (Softmax)"
+  std::string label() const;
+};
+
+// Pins each tensor whose name matches. Later pins override earlier ones.
+struct Pin {
+  std::string glob;
+  std::string layout;
+};
+
+// Tensors and primitives, each node after those that it reads from.
+class Graph {
+ public:
+  TensorId add_source(Tensor tensor);
+  // Nodes added from now on belong to this op.
+  Op& begin_op(std::string name, std::string type);
+  // Throws Error if the inputs or attributes do not suit the primitive.
+  const std::vector<TensorId>& add_node(std::string_view primitive, std::vector<TensorId> inputs,
+                                        Attributes attributes = {});
+  void set_name(TensorId tensor, std::string name);
+  void add_output(TensorId tensor);
+  // Drops the nodes, parameters and constants that no output depends on. Tensors get new ids.
+  void prune();
+
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  const Tensor& operator[](TensorId tensor) const { return tensors_[tensor]; }
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const std::vector<Op>& ops() const { return ops_; }
+  const std::vector<TensorId>& outputs() const { return outputs_; }
+  std::vector<TensorId> sources() const;
+  std::optional<TensorId> find(std::string_view name) const;
+  // For each tensor, whether it is one of these or is needed to compute them.
+  std::vector<bool> needed_for(std::span<const TensorId> wanted) const;
+
+  // What a spec says about sharding.
+  std::string mesh;
+  std::vector<Pin> pins;
+  // The file that it was read from, for messages.
+  std::string origin;
+
+ private:
+  void require(TensorId tensor) const;
+
+  std::vector<Tensor> tensors_;
+  std::vector<Node> nodes_;
+  std::vector<Op> ops_;
+  std::vector<TensorId> outputs_;
+};
+
+// "float32[2,3]"
+std::string type_of(const Tensor& tensor);
+std::string type_of(const Array& array);
+
+}  // namespace shardplan

@@ -1,0 +1,5 @@
+shardplan_layer(graph
+  SOURCES attributes.cc evaluate.cc graph.cc primitive.cc sharding.cc signature.cc
+          primitives/contract.cc primitives/elementwise.cc primitives/gather.cc primitives/order.cc
+          primitives/reduce.cc primitives/splice.cc primitives/view.cc
+  USES layout kernels)

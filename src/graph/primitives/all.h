@@ -1,0 +1,54 @@
+#pragma once
+
+#include <climits>
+
+#include "common/fail.h"
+#include "shardplan/graph/primitive.h"
+
+namespace shardplan::primitives {
+
+extern const Primitive kApply, kCast, kIota;         // elementwise.cc
+extern const Primitive kReshape, kTranspose, kTile;  // view.cc
+extern const Primitive kSlice, kConcat;              // splice.cc
+extern const Primitive kReduce, kCumSum;             // reduce.cc
+extern const Primitive kContract;                    // contract.cc
+extern const Primitive kRank, kUnpack, kSort;        // order.cc
+extern const Primitive kGather;                      // gather.cc
+
+inline constexpr int kAnyNumber = INT_MAX;
+
+// The attribute "axis", as a dimension of the first input.
+inline int axis_of(const NodeView& view) {
+  return normalize_axis(view.attributes().integer("axis"), view.input(0).shape.size());
+}
+
+inline void require_numbers(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kBool) fail("it needs numbers, not bool");
+}
+
+inline void require_same_dtype(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype()) fail("its inputs {} and {} differ in dtype", type_of(a), type_of(b));
+}
+
+inline void require_room_for_indices(DType dtype, int64_t extent) {
+  const int64_t bits = 8 * size_of(dtype) - (is_signed(dtype) ? 1 : 0);
+  if (bits < 63 && extent > int64_t{1} << bits)
+    fail("{} cannot hold the index {}", name_of(dtype), extent - 1);
+}
+
+// Gives an array another shape for as long as this lives.
+class Reshaped {
+ public:
+  Reshaped(Array& array, Shape shape) : array_(array), before_(array.shape()) {
+    array.reshape(std::move(shape));
+  }
+  Reshaped(const Reshaped&) = delete;
+  Reshaped& operator=(const Reshaped&) = delete;
+  ~Reshaped() { array_.reshape(std::move(before_)); }
+
+ private:
+  Array& array_;
+  Shape before_;
+};
+
+}  // namespace shardplan::primitives

@@ -1,0 +1,170 @@
+// Gather, GatherElements and GatherND, chosen by the attribute "form": slices, elements or tuples.
+//
+// Where the looked-up axis is split, a device fills in the rows that it holds and leaves zero bits elsewhere.
+// Those stay as a pending merge, or else each owner sends just its rows to the device whose output has them.
+#include <algorithm>
+#include <cstring>
+
+#include "graph/primitives/all.h"
+
+namespace shardplan::primitives {
+namespace {
+
+kernels::Lookup lookup_of(const NodeView& view) {
+  const Shape &table = view.input(0).shape, &indices = view.input(1).shape;
+  const int table_rank = std::ssize(table), index_rank = std::ssize(indices);
+  const std::string form = view.attributes().text("form");
+  const auto refuse = [&](std::string_view why) {
+    fail("indices {} do not suit data {}: {}", to_string(indices), to_string(table), why);
+  };
+  kernels::Lookup lookup;
+  const auto output_dim = [&](int in_table, int in_indices) {
+    if (in_table >= 0 && in_indices >= 0 && table[in_table] != indices[in_indices]) {
+      refuse(fmt::format("dimension {} differs", in_table));
+    }
+    lookup.table_dim.push_back(in_table);
+    lookup.index_dim.push_back(in_indices);
+  };
+
+  const int axis = axis_of(view);
+  int64_t addressed = 1;
+  if (form == "elements") {
+    if (table_rank != index_rank) refuse("their ranks differ");
+    for (int dim = 0; dim < table_rank; ++dim) output_dim(dim == axis ? -1 : dim, dim);
+  } else {
+    lookup.tuples = form == "tuples";
+    if (!lookup.tuples && form != "slices") fail("unknown form '{}'", form);
+    if (lookup.tuples) {
+      if (axis >= index_rank) refuse("they need a dimension after the batch dimensions");
+      addressed = indices.back();
+      if (addressed < 1 || addressed > table_rank - axis)
+        refuse("their last size must count dimensions of the data");
+    }
+    for (int dim = 0; dim < axis; ++dim) output_dim(dim, lookup.tuples ? dim : -1);
+    for (int dim = lookup.tuples ? axis : 0; dim < index_rank - (lookup.tuples ? 1 : 0); ++dim)
+      output_dim(-1, dim);
+    for (int dim = axis + addressed; dim < table_rank; ++dim) output_dim(dim, -1);
+  }
+  for (int dim = axis; dim < axis + addressed; ++dim) lookup.addressed.push_back({dim, table[dim], 0});
+  return lookup;
+}
+
+std::vector<Signature> signature_of(const NodeView& view) {
+  const Tensor &table = view.input(0), &indices = view.input(1);
+  if (!is_integer(indices.dtype())) fail("its indices must be integers, not {}", name_of(indices.dtype()));
+  const kernels::Lookup lookup = lookup_of(view);
+  Signature signature;
+  signature.merge = Merge::kBits;
+  signature.inputs = {Signature::Operand(table.shape.size()), Signature::Operand(indices.shape.size())};
+  for (const auto& addressed : lookup.addressed) {
+    signature.inputs[0][addressed.dim] = {
+        signature.add_factor(addressed.full_extent, FactorKind::kLookedUp, true)};
+  }
+  if (lookup.tuples)
+    signature.inputs[1].back() = {signature.add_factor(indices.shape.back(), FactorKind::kWhole)};
+  Signature::Operand output;
+  for (size_t dim = 0; dim < lookup.table_dim.size(); ++dim) {
+    const int in_table = lookup.table_dim[dim], in_indices = lookup.index_dim[dim];
+    output.push_back(
+        {signature.add_factor(in_table >= 0 ? table.shape[in_table] : indices.shape[in_indices])});
+    if (in_table >= 0) signature.inputs[0][in_table] = output.back();
+    if (in_indices >= 0) signature.inputs[1][in_indices] = output.back();
+  }
+  signature.add_output(output, table.element);
+  return {signature};
+}
+
+// The look-up into the part of the table that the device at `owner` holds.
+kernels::Lookup lookup_at(const Call& call, int64_t owner) {
+  kernels::Lookup lookup = lookup_of(call);
+  for (auto& addressed : lookup.addressed) {
+    addressed.first = call.sharding.inputs[0].dims()[addressed.dim].range(owner).begin;
+  }
+  return lookup;
+}
+
+// Peers all hold the same indices. These are the ones for the output of the peer at `position`.
+Array indices_for(const Call& call, int64_t position) {
+  const Array& all = *call.in[1];
+  const std::vector<int> index_dim = lookup_of(call).index_dim;
+  const Shape strides = row_major_strides(all.shape());
+  Shape shape = all.shape();
+  int64_t offset = 0;
+  for (size_t dim = 0; dim < index_dim.size(); ++dim) {
+    if (index_dim[dim] < 0) continue;
+    const Split &held = call.sharding.inputs[1].dims()[index_dim[dim]],
+                &wanted = call.sharding.outputs[0].dims()[dim];
+    if (held == wanted) continue;
+    shape[index_dim[dim]] = wanted.local_extent(position);
+    offset += (wanted.range(position).begin - held.range(position).begin) * strides[index_dim[dim]];
+  }
+  Array own(all.dtype(), shape);
+  if (own.size() == 0) return own;
+  const int64_t bytes = size_of(all.dtype());
+  kernels::copy_box(all.bytes() + offset * bytes, strides, own.bytes(), row_major_strides(shape), shape,
+                    bytes);
+  return own;
+}
+
+// Visits the stretches of `rows`, as byte ranges, that come from the part of the table at `owner`.
+template <class Visit>
+void for_each_owned(const Call& call, const Array& indices, int64_t owner, Array& rows, const Visit& visit) {
+  Array held(DType::kBool, rows.shape());
+  kernels::gather_mask(call.sharding.inputs[0].shape_at(owner), indices, lookup_at(call, owner), held);
+  const auto next = [&](int value, int64_t from) -> int64_t {
+    const void* found =
+        from < held.size() ? std::memchr(held.bytes() + from, value, held.size() - from) : nullptr;
+    return found != nullptr ? static_cast<const std::byte*>(found) - held.bytes() : held.size();
+  };
+  const int64_t bytes = size_of(rows.dtype());
+  for (int64_t begin = next(1, 0), end = 0; begin < held.size(); begin = next(1, end)) {
+    end = next(0, begin);
+    visit(std::span(rows.bytes() + begin * bytes, (end - begin) * bytes));
+  }
+}
+
+void write_rows(const Call& call, std::span<Letter> letters) {
+  for (Letter& letter : letters) {
+    const Array indices = indices_for(call, letter.peer);
+    Array rows(call.in[0]->dtype(), call.sharding.outputs[0].shape_at(letter.peer));
+    kernels::gather(*call.in[0], indices, lookup_at(call, call.position), rows);
+    for_each_owned(call, indices, call.position, rows, [&](std::span<std::byte> stretch) {
+      letter.bytes.insert(letter.bytes.end(), stretch.begin(), stretch.end());
+    });
+  }
+}
+
+void kernel(const Call& call) {
+  const bool routed = !call.sharding.peers.empty();
+  const Array own = routed ? indices_for(call, call.position) : Array();
+  kernels::gather(*call.in[0], routed ? own : *call.in[1], lookup_at(call, call.position), *call.out[0]);
+  for (const Letter& letter : call.inbox) {
+    const std::byte* next = letter.bytes.data();
+    for_each_owned(call, own, letter.peer, *call.out[0], [&](std::span<std::byte> stretch) {
+      std::memcpy(stretch.data(), next, stretch.size());
+      next += stretch.size();
+    });
+  }
+}
+
+void price(const NodeView& view, const Sharding& sharding, Work& work) {
+  const int64_t element = view.input(0).element.bytes();
+  const int64_t rows = sharding.outputs[0].tile_size() * element;
+  // Only the rows that are asked for are read.
+  work.bytes += rows - sharding.inputs[0].tile_size() * element;
+  if (sharding.peers.empty()) return;
+  work.received_bytes = rows;
+  work.expected_bytes = rows - rows / group_size(sharding.peers);
+}
+
+}  // namespace
+
+const Primitive kGather = {.name = "Gather",
+                           .min_inputs = 2,
+                           .max_inputs = 2,
+                           .signatures = signature_of,
+                           .kernel = kernel,
+                           .price = price,
+                           .write = write_rows};
+
+}  // namespace shardplan::primitives

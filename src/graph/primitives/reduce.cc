@@ -1,0 +1,109 @@
+// Reductions and running sums.
+#include <algorithm>
+
+#include "graph/primitives/all.h"
+
+namespace shardplan::primitives {
+namespace {
+
+Merge merge_of(const NodeView& view) { return parse_merge(view.attributes().text("merge")); }
+
+std::vector<Signature> reduce_signature(const NodeView& view) {
+  const Tensor& input = view.input(0);
+  Signature signature;
+  signature.merge = merge_of(view);
+  if (signature.merge > Merge::kMin) fail("it cannot reduce by {}", name_of(signature.merge));
+  if (signature.merge < Merge::kMax) require_numbers(input);
+  signature.inputs = {signature.add_factors(input.shape)};
+  signature.linear_groups = {{0}};
+  for (const int64_t axis : view.attributes().integers("axes")) {
+    signature.factors[normalize_axis(axis, input.shape.size())].kind = FactorKind::kReduced;
+  }
+  Signature::Operand output;
+  for (int dim = 0; dim < std::ssize(input.shape); ++dim) {
+    if (signature.factors[dim].kind == FactorKind::kParallel) {
+      output.push_back({dim});
+    } else if (view.attributes().flag("keepdims")) {
+      output.emplace_back();
+    }
+  }
+  signature.add_output(output, input.element);
+  return {signature};
+}
+
+void reduce_kernel(const Call& call) {
+  Shape kept = call.in[0]->shape();
+  for (const int64_t axis : call.attributes().integers("axes")) kept[normalize_axis(axis, kept.size())] = 1;
+  const Reshaped with_ones(*call.out[0], kept);
+  kernels::reduce(merge_of(call), *call.in[0], *call.out[0]);
+}
+
+std::vector<Signature> cumsum_signature(const NodeView& view) {
+  require_numbers(view.input(0));
+  Signature signature;
+  signature.inputs = {signature.add_factors(view.input(0).shape)};
+  signature.add_output(signature.inputs[0], view.input(0).element);
+  Factor& scanned = signature.factors[axis_of(view)];
+  scanned = {scanned.size, FactorKind::kScanned, true};
+  return {signature};
+}
+
+Array one_plane(const Call& call) {
+  Shape shape = call.in[0]->shape();
+  shape[axis_of(call)] = 1;
+  return {call.in[0]->dtype(), shape};
+}
+
+void write_totals(const Call& call, std::span<Letter> letters) {
+  Array totals = one_plane(call);
+  kernels::reduce(Merge::kSum, *call.in[0], totals);
+  for (Letter& letter : letters) letter.bytes.assign(totals.bytes(), totals.bytes() + totals.byte_size());
+}
+
+// The sum of the totals of the devices that come before this one in the scan.
+Array carry_of(const Call& call, bool reverse) {
+  Array carry = one_plane(call);
+  const Split& split = call.sharding.inputs[0].dims()[axis_of(call)];
+  const Range own = split.range(call.position);
+  std::vector<const Letter*> earlier;
+  for (const Letter& letter : call.inbox) {
+    const Range other = split.range(letter.peer);
+    if (reverse ? other.begin >= own.end : other.end <= own.begin) earlier.push_back(&letter);
+  }
+  Array totals(carry.dtype(), {std::ssize(earlier), carry.size()});
+  std::byte* next = totals.bytes();
+  for (const Letter* letter : earlier) next = std::ranges::copy(letter->bytes, next).out;
+  {
+    const Reshaped as_row(carry, {1, carry.size()});
+    kernels::reduce(Merge::kSum, totals, carry);
+  }
+  return carry;
+}
+
+void cumsum_kernel(const Call& call) {
+  const bool reverse = call.attributes().flag("reverse");
+  const Array carry = call.inbox.empty() ? Array() : carry_of(call, reverse);
+  kernels::cumsum(*call.in[0], axis_of(call), call.attributes().flag("exclusive"), reverse,
+                  call.inbox.empty() ? nullptr : &carry, *call.out[0]);
+}
+
+void price_totals(const NodeView& view, const Sharding& sharding, Work& work) {
+  if (sharding.peers.empty()) return;
+  Shape totals = sharding.inputs[0].tile_shape();
+  totals[axis_of(view)] = group_size(sharding.peers) - 1;
+  work.bytes += work.bytes / 2;
+  work.expected_bytes = work.received_bytes = element_count(totals) * view.input(0).element.bytes();
+}
+
+}  // namespace
+
+const Primitive kReduce = {.name = "Reduce", .signatures = reduce_signature, .kernel = reduce_kernel};
+
+const Primitive kCumSum = {.name = "CumSum",
+                           .signatures = cumsum_signature,
+                           .kernel = cumsum_kernel,
+                           .price = price_totals,
+                           .write = write_totals,
+                           .all_gathers = true};
+
+}  // namespace shardplan::primitives
