@@ -12,21 +12,24 @@ namespace shardplan {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
+// Below this size, glibc's malloc hands back freed memory, whose pages are already there. Asking it for an
+// alignment would defeat that.
+constexpr size_t kNeverReused = size_t{32} << 20;
 
 // Faulting in a large buffer 4 KB at a time takes several times longer than filling it.
-void* allocate_huge_pages(size_t bytes) {
-  void* memory = nullptr;
-  if (posix_memalign(&memory, kHugePage, bytes) != 0) return nullptr;
+void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
-  madvise(memory, bytes, MADV_HUGEPAGE);  // Only advice, so a refusal is no error.
+  // Only advice, so a refusal is no error.
+  if (std::align(kHugePage, kHugePage, memory, bytes) != nullptr) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
-  return memory;
 }
 
 std::byte* allocate(size_t bytes) {
-  void* memory =
-      bytes >= 2 * kHugePage ? allocate_huge_pages(bytes) : std::malloc(std::max<size_t>(bytes, 1));
+  void* memory = bytes < kNeverReused
+                     ? std::malloc(std::max<size_t>(bytes, 1))
+                     : std::aligned_alloc(kHugePage, (bytes + kHugePage - 1) / kHugePage * kHugePage);
   if (memory == nullptr) throw Failure(fmt::format("out of memory for an array of {} bytes", bytes));
+  if (bytes >= 2 * kHugePage) ask_for_huge_pages(memory, bytes);
   return static_cast<std::byte*>(memory);
 }
 

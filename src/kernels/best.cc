@@ -1,11 +1,13 @@
 // The search behind ArgMin and ArgMax. Highway compiles this file once for each instruction set.
 #include "kernels/best.h"
 
-#include <bit>
 #include <utility>
 
 #include "kernels/order.h"
 
+// Vectors are kept in arrays, which needs a size known at compile time. SSSE3 alone is too rare to compile
+// for.
+#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV | HWY_SSSE3)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/best.cc"
 #include <hwy/foreach_target.h>
@@ -15,6 +17,8 @@ HWY_BEFORE_NAMESPACE();
 namespace shardplan::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
+// No loop here has a remainder: the last vector, group or piece of a range overlaps the one before, and
+// meeting an element twice changes no answer.
 template <class Order>
 class Search {
  public:
@@ -25,32 +29,32 @@ class Search {
 
   void run(const Key* in, const Lines lines, Entry<Key>* best) const {
     const int64_t slab_size = lines.extent * lines.inner;
-    for (int64_t slab = 0; slab < lines.outer; ++slab, in += slab_size, best += lines.inner) {
-      if (slab_size < lanes()) {
-        for (int64_t i = 0; i < lines.inner; ++i)
-          best[i] = entry(in + i, lines.inner, scan(in + i, lines.extent, lines.inner));
-      } else if (lines.inner == 1) {
-        *best = entry(in, 1, search_row(in, lines.extent));
-      } else {
-        search_columns(in, lines.extent, lines.inner, best);
+    if (slab_size < kLanes) {
+      lines.for_each(
+          [&](int64_t line, int64_t start) { best[line] = scan(in + start, lines.extent, lines.inner); });
+    } else if (lines.inner == 1) {
+      search_rows(in, lines.outer, lines.extent, best);
+    } else {
+      for (int64_t slab = 0; slab < lines.outer; ++slab) {
+        search_columns(in + slab * slab_size, lines.extent, lines.inner, best + slab * lines.inner);
       }
     }
   }
 
  private:
-  // A word has one bit for each lane.
-  static constexpr int64_t kWordBits = 64;
-  using Tag = hn::CappedTag<Key, kWordBits>;
+  // Positions are counted in lanes as narrow as the keys, so a group and a piece must suit a byte.
+  using Tag = hn::CappedTag<Key, 32>;
   using Vector = hn::Vec<Tag>;
-
-  // A row is searched for its lowest key block by block, and then just one block for the position.
-  static constexpr int64_t kBlock = 2048 / sizeof(Key);
+  static constexpr int64_t kLanes = hn::MaxLanes(Tag());
+  static constexpr int64_t kGroup = 4 * kLanes;
+  static constexpr int64_t kPiece = 128 * kGroup;
+  // One core draws more from memory when it reads several distant ranges in step.
+  static constexpr int64_t kStreams = 4;
+  using PerStream = std::array<int64_t, kStreams>;
   // The columns whose running minima are kept at once.
   static constexpr int64_t kStrip = 8192 / sizeof(Key);
-  // Narrower rows are joined into one of about this size.
+  // Rows narrower than a vector are joined into one of about this size.
   static constexpr int64_t kJoinedRow = 256 / sizeof(Key);
-
-  static int64_t lanes() { return static_cast<int64_t>(hn::Lanes(Tag())); }
 
   Entry<Key> entry(const Key* line, int64_t stride, int64_t position) const {
     return {line[position * stride], first_ + position};
@@ -71,7 +75,7 @@ class Search {
                           hn::Sub(hn::Xor(magnitude, sign), sign));
   }
 
-  int64_t scan(const Key* line, int64_t extent, int64_t stride) const {
+  Entry<Key> scan(const Key* line, int64_t extent, int64_t stride) const {
     Key lowest = Order::kWorst;
     int64_t position = 0;
     for (int64_t i = 0; i < extent; ++i) {
@@ -79,67 +83,147 @@ class Search {
       position = overtakes(key, lowest) ? i : position;
       lowest = std::min(lowest, key);
     }
-    return position;
+    return entry(line, stride, position);
   }
 
-  // From here on, a range is at least one vector long, and its last vector may overlap the one before.
-
-  HWY_INLINE Key lowest_key(const Key* elements, int64_t count) const {
-    const int64_t n = lanes();
-    Vector lowest = keys(elements + count - n);
-    int64_t i = 0;
-    for (; i + 4 * n <= count; i += 4 * n) {
-      const Key* at = elements + i;
-      lowest = hn::Min(lowest,
-                       hn::Min(hn::Min(keys(at), keys(at + n)), hn::Min(keys(at + 2 * n), keys(at + 3 * n))));
-    }
-    for (; i + n < count; i += n) lowest = hn::Min(lowest, keys(elements + i));
+  // In every lane.
+  template <class D>
+  HWY_INLINE static hn::Vec<D> lowest_lane(D d, hn::Vec<D> vector) {
     if constexpr (sizeof(Key) > 1) {
-      return hn::GetLane(hn::MinOfLanes(Tag(), lowest));
+      return hn::MinOfLanes(d, vector);
     } else {  // Highway has no such reduction for bytes.
-      std::array<Key, kWordBits> stored;
-      hn::StoreU(lowest, Tag(), stored.data());
-      Key result = Order::kWorst;
-      for (int64_t lane = 0; lane < n; ++lane) result = std::min(result, stored[lane]);
-      return result;
+      std::array<Key, kLanes> lanes;
+      hn::StoreU(vector, d, lanes.data());
+      return hn::Set(d, std::ranges::min(lanes));
     }
   }
 
-  // Bit i says whether element i has this key.
-  HWY_INLINE uint64_t matches(const Key* elements, int64_t count, Key key) const {
+  // The best position in a range of one to `Vectors` vectors.
+  template <int64_t Vectors>
+  HWY_INLINE int64_t search_vectors(const Key* elements, int64_t count) const {
     const Tag d;
-    uint64_t word = 0;
-    for (int64_t i = 0; i < count; i += lanes()) {
-      const int64_t at = std::min(i, count - lanes());
-      uint64_t bits = 0;
-      hn::StoreMaskBits(d, hn::Eq(keys(elements + at), hn::Set(d, key)), reinterpret_cast<uint8_t*>(&bits));
-      word |= bits << at;
+    const auto start = [=](int64_t i) { return std::min(i * kLanes, count - kLanes); };
+    std::array<Vector, Vectors> loaded;
+    for (int64_t i = 0; i < Vectors; ++i) loaded[i] = keys(elements + start(i));
+    Vector lowest = loaded[0];
+    for (int64_t i = 1; i < Vectors; ++i) lowest = hn::Min(lowest, loaded[i]);
+    lowest = lowest_lane(d, lowest);
+
+    // Inverting the positions makes the last one the lowest.
+    const Key invert = last_wins_ ? -1 : 0;
+    Vector winner = hn::Set(d, Order::kWorst);
+    for (int64_t i = 0; i < Vectors; ++i) {
+      const Vector positions = hn::Add(hn::Iota(d, 0), hn::Set(d, static_cast<Key>(start(i))));
+      winner = hn::IfThenElse(hn::Eq(loaded[i], lowest),
+                              hn::Min(winner, hn::Xor(positions, hn::Set(d, invert))), winner);
     }
-    return word;
+    return hn::GetLane(lowest_lane(d, winner)) ^ invert;
   }
 
-  // The first or last position of a key that is known to be there.
-  HWY_INLINE int64_t find(const Key* elements, int64_t count, Key key) const {
-    const int64_t size = std::min(count, kWordBits);
-    for (int64_t skipped = 0;; skipped = std::min(skipped + size, count - size)) {
-      const int64_t start = last_wins_ ? count - size - skipped : skipped;
-      const uint64_t word = matches(elements + start, size, key);
-      if (word != 0)
-        return start + (last_wins_ ? kWordBits - 1 - std::countl_zero(word) : std::countr_zero(word));
+  // Where the winning group of each piece starts. Each lane remembers its lowest value and in which turn it
+  // came, so nothing crosses lanes until the end.
+  template <class D, class GroupMinimum>
+  HWY_INLINE PerStream best_groups(D d, const GroupMinimum& minimum, const Key* in, const PerStream& starts,
+                                   int64_t size) const {
+    const auto group_of = [size, backwards = last_wins_](int64_t turn) {
+      const int64_t skipped = std::min(turn * kGroup, size - kGroup);
+      return backwards ? size - kGroup - skipped : skipped;
+    };
+    std::array<hn::Vec<D>, kStreams> lowest;
+    std::array<Vector, kStreams> turns;
+    for (int64_t i = 0; i < kStreams; ++i) {
+      lowest[i] = minimum(in + starts[i] + group_of(0));
+      turns[i] = hn::Zero(Tag());
     }
+    for (int64_t turn = 1; turn * kGroup < size; ++turn) {
+      const Vector this_turn = hn::Set(Tag(), static_cast<Key>(turn));
+      for (int64_t i = 0; i < kStreams; ++i) {
+        const auto value = minimum(in + starts[i] + group_of(turn));
+        turns[i] = hn::IfThenElse(hn::RebindMask(Tag(), hn::Lt(value, lowest[i])), this_turn, turns[i]);
+        lowest[i] = hn::Min(value, lowest[i]);
+      }
+    }
+    PerStream groups;
+    for (int64_t i = 0; i < kStreams; ++i) {
+      const auto beaten = hn::RebindMask(Tag(), hn::Gt(lowest[i], lowest_lane(d, lowest[i])));
+      const Vector turn = lowest_lane(Tag(), hn::IfThenElse(beaten, hn::Set(Tag(), Order::kWorst), turns[i]));
+      groups[i] = group_of(hn::GetLane(turn));
+    }
+    return groups;
   }
 
-  HWY_INLINE int64_t search_row(const Key* row, int64_t extent) const {
-    const int64_t size = std::min(extent, kBlock);
-    Key lowest = lowest_key(row, size);
-    int64_t best_start = 0;
-    for (int64_t next = size; next < extent; next += size) {
-      const int64_t start = std::min(next, extent - size);
-      const Key key = lowest_key(row + start, size);
-      if (overtakes(key, lowest)) best_start = start;
-      lowest = std::min(lowest, key);
+  HWY_INLINE PerStream best_groups(const Key* in, const PerStream& starts, int64_t size) const {
+    // Where the processor has the float type, its own minimum is faster than making keys. That minimum cannot
+    // be trusted with NaN, which a sum reveals.
+    if constexpr (Order::kIsFloat && sizeof(Key) >= 4) {
+      const hn::RebindToFloat<Tag> d;
+      auto sum = hn::Zero(d);
+      const auto minimum = [&, flip = hn::Set(Tag(), order_.flip)](const Key* at) HWY_ATTR {
+        std::array<decltype(sum), 4> x;
+        for (int64_t i = 0; i < 4; ++i)
+          x[i] = hn::BitCast(d, hn::Xor(hn::LoadU(Tag(), at + i * kLanes), flip));
+        sum = hn::Add(sum, hn::Add(hn::Add(x[0], x[1]), hn::Add(x[2], x[3])));
+        return hn::Min(hn::Min(x[0], x[1]), hn::Min(x[2], x[3]));
+      };
+      const PerStream groups = best_groups(d, minimum, in, starts, size);
+      if (hn::AllFalse(d, hn::IsNaN(sum))) return groups;
     }
-    return best_start + find(row + best_start, size, lowest);
+    const auto minimum = [&](const Key* at) HWY_ATTR {
+      return hn::Min(hn::Min(keys(at), keys(at + kLanes)),
+                     hn::Min(keys(at + 2 * kLanes), keys(at + 3 * kLanes)));
+    };
+    return best_groups(Tag(), minimum, in, starts, size);
+  }
+
+  // Of two positions, the later if it takes the lead.
+  int64_t better(const Key* row, int64_t earlier, int64_t later) const {
+    return overtakes(order_.key(row[later]), order_.key(row[earlier])) ? later : earlier;
+  }
+
+  // The best position within each range, which is at least a group long.
+  PerStream search_ranges(const Key* in, const PerStream& starts, int64_t extent) const {
+    PerStream best{};
+    for (int64_t next = 0; next < extent; next += kPiece) {
+      const int64_t piece = std::min(next, extent - kGroup);
+      const PerStream groups = best_groups(in + piece, starts, std::min(kPiece, extent - piece));
+      for (int64_t i = 0; i < kStreams; ++i) {
+        const Key* range = in + starts[i];
+        const int64_t group = piece + groups[i];
+        best[i] = better(range, best[i], group + search_vectors<4>(range + group, kGroup));
+      }
+    }
+    return best;
+  }
+
+  // A row on its own is cut into one range for each stream.
+  Entry<Key> search_row(const Key* row, int64_t extent) const {
+    const int64_t size = std::max(ceil_div(extent, kStreams), kGroup);
+    PerStream starts;
+    for (int64_t i = 0; i < kStreams; ++i) starts[i] = std::min(i * size, extent - size);
+    const PerStream positions = search_ranges(row, starts, size);
+    int64_t winner = 0;
+    for (int64_t i = 0; i < kStreams; ++i) winner = better(row, winner, starts[i] + positions[i]);
+    return entry(row, 1, winner);
+  }
+
+  template <int64_t Vectors>
+  void search_short_rows(const Key* in, int64_t rows, int64_t extent, Entry<Key>* best) const {
+    const Search search = *this;  // A copy, which the stores cannot alias.
+    for (int64_t row = 0; row < rows; ++row, in += extent)
+      best[row] = search.entry(in, 1, search.search_vectors<Vectors>(in, extent));
+  }
+
+  void search_rows(const Key* in, int64_t rows, int64_t extent, Entry<Key>* best) const {
+    if (extent <= 2 * kLanes) return search_short_rows<2>(in, rows, extent, best);
+    if (extent <= kGroup) return search_short_rows<4>(in, rows, extent, best);
+    const int64_t share = rows / kStreams;
+    for (int64_t row = 0; row < share; ++row) {
+      PerStream starts;
+      for (int64_t i = 0; i < kStreams; ++i) starts[i] = (i * share + row) * extent;
+      const PerStream positions = search_ranges(in, starts, extent);
+      for (int64_t i = 0; i < kStreams; ++i) best[i * share + row] = entry(in + starts[i], 1, positions[i]);
+    }
+    for (int64_t row = kStreams * share; row < rows; ++row) best[row] = search_row(in + row * extent, extent);
   }
 
   // For each of `width` adjacent columns, the best of the rows that start at row_start(0 ... rows - 1).
@@ -158,8 +242,8 @@ class Search {
       for (int64_t turn = 0; turn < batch; ++turn) {
         const Key* row = row_start(row_of(done + turn));
         const Vector this_turn = hn::Set(d, static_cast<Key>(turn));
-        for (int64_t i = 0; i < width; i += lanes()) {
-          const int64_t at = std::min(i, width - lanes());
+        for (int64_t i = 0; i < width; i += kLanes) {
+          const int64_t at = std::min(i, width - kLanes);
           const Vector key = keys(row + at);
           const Vector before = hn::LoadU(d, &lowest[at]);
           const auto better = hn::Lt(key, before);
@@ -174,9 +258,9 @@ class Search {
 
   void search_columns(const Key* slab, int64_t extent, int64_t inner, Entry<Key>* best) const {
     std::array<int64_t, kStrip> rows;
-    if (inner >= lanes()) {
+    if (inner >= kLanes) {
       for (int64_t next = 0; next < inner; next += kStrip) {
-        const int64_t start = std::min(next, inner - lanes());
+        const int64_t start = std::min(next, inner - kLanes);
         const int64_t count = std::min(kStrip, inner - start);
         search_strip([=](int64_t row) { return slab + row * inner + start; }, extent, count, rows.data());
         for (int64_t i = 0; i < count; ++i) best[start + i] = entry(slab + start + i, inner, rows[i]);

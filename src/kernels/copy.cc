@@ -16,20 +16,36 @@ using Loop = CopyLoops::Loop;
 enum Side { kFrom, kTo };
 
 constexpr int64_t kCacheLine = 64;
-constexpr int64_t kTransposePatch = 32;
+constexpr int64_t kTransposePatch = 16;
+constexpr int64_t kFewestRepeats = 8;
+constexpr int64_t kRepeatedBytes = 1024;
+
+// Writes `count` copies of one block side by side. Once there are enough, they are copied as a whole.
+template <class Copy>
+void repeat(Copy copy, const std::byte* __restrict block, std::byte* __restrict to, int64_t count,
+            int64_t enough) {
+  for (int64_t i = 0; i < std::min(count, enough); ++i) copy(to + i * copy.size(), block);
+  for (int64_t done = enough; done < count; done += enough) {
+    std::memcpy(to + done * copy.size(), to, std::min(enough, count - done) * copy.size());
+  }
+}
 
 template <class Copy>
-void copy_plane(Copy copy, const std::byte* from, std::byte* to, Loop rows, Loop columns) {
-  const auto [from_step, to_step] = columns.strides;
-  const bool fills = from_step == 0 && to_step == copy.size();
-  for (int64_t row = 0; row < rows.extent; ++row) {
-    const std::byte* __restrict source = from + row * rows.strides[kFrom];
-    std::byte* __restrict target = to + row * rows.strides[kTo];
-    if (fills) {  // Spelled out, so that it vectorises.
-      for (int64_t i = 0; i < columns.extent; ++i) copy(target + i * copy.size(), source);
-    } else {
-      for (int64_t i = 0; i < columns.extent; ++i) copy(target + i * to_step, source + i * from_step);
-    }
+[[gnu::noinline]] void copy_plane(Copy copy, const std::byte* from, std::byte* to, Loop rows, Loop columns) {
+  const auto for_each_row = [&](const auto& copy_row) {
+    for (int64_t row = 0; row < rows.extent; ++row)
+      copy_row(from + row * rows.strides[kFrom], to + row * rows.strides[kTo]);
+  };
+  if (columns.strides == CopyLoops::Offsets{0, copy.size()} && columns.extent >= kFewestRepeats) {
+    const int64_t enough = ceil_div(kRepeatedBytes, copy.size());
+    for_each_row([&](const std::byte* source, std::byte* target) {
+      repeat(copy, source, target, columns.extent, enough);
+    });
+  } else {
+    for_each_row([&](const std::byte* source, std::byte* target) {
+      for (int64_t i = 0; i < columns.extent; ++i)
+        copy(target + i * columns.strides[kTo], source + i * columns.strides[kFrom]);
+    });
   }
 }
 

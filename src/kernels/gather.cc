@@ -1,3 +1,6 @@
+#include <limits>
+#include <utility>
+
 #include "common/fail.h"
 #include "kernels/block_copy.h"
 #include "kernels/convert.h"
@@ -11,83 +14,124 @@ namespace {
 using GatherLoops = LoopNest<3>;
 enum Operand { kTable, kIndices, kOut };
 
-constexpr int64_t kNotHeld = -1;
-
 int64_t stride_of(const Shape& shape, int dim) { return dim < 0 ? 0 : Lines(shape, dim).inner; }
 
-// Turns indices into offsets in the table, a chunk at a time.
-class Resolver {
+template <class Index>
+[[noreturn]] void out_of_range(Index index, uint64_t extent) {
+  throw Failure(fmt::format("index {} is out of range for a dimension of size {}", index, extent));
+}
+
+// The part of a dimension that the table holds. Unsigned, so that one comparison checks both ends of a range.
+struct Window {
+  uint64_t full_extent;
+  uint64_t first;
+  uint64_t held;
+  uint64_t stride;
+
+  // Sets `place` to the index's position in the window, and says whether it has one.
+  bool locate(int64_t index, uint64_t& place) const {
+    place = index - first;
+    if (place < held) [[likely]]
+      return true;
+    const uint64_t position = index + (index < 0 ? full_extent : 0);
+    if (position >= full_extent) out_of_range(index, full_extent);
+    place = position - first;
+    return place < held;
+  }
+};
+
+// Presents indices of any dtype and stride as dense int64 indices into one window. Tuples become indices into
+// the flattened table.
+class IndexReader {
  public:
-  Resolver(const Shape& table_shape, const Array& indices, const Lookup& lookup)
+  IndexReader(const Shape& table_shape, const Array& indices, const Lookup& lookup)
       : table_shape_(table_shape), indices_(indices), lookup_(lookup) {}
 
-  // The offsets for `count` indices or tuples that are `step` apart, with kNotHeld where the table lacks one.
-  const int64_t* offsets(int64_t start, int64_t step, int64_t count) {
+  Window window() const {
+    if (lookup_.addressed.size() == 1) return window_of(lookup_.addressed[0]);
+    return {.full_extent = kNotHeld + uint64_t{1}, .first = 0, .held = kNotHeld, .stride = 1};
+  }
+
+  // At most a chunk of indices or tuples, `step` apart.
+  const int64_t* read(int64_t start, int64_t step, int64_t count) {
+    const bool single = lookup_.addressed.size() == 1;
+    if (single && step == 1 && indices_.dtype() == DType::kInt64) return indices_.data<int64_t>() + start;
+    // Where the table has outer dimensions, the same indices are asked for again and again.
     const std::array<int64_t, 3> request = {start, step, count};
-    if (request == resolved_) return offsets_.data();
-    std::fill_n(offsets_.begin(), count, 0);
-    for (const Lookup::Addressed& addressed : lookup_.addressed) {
-      with_integer_type(indices_.dtype(), [&]<class Index>() {
-        add_offsets(addressed, indices_.data<Index>() + start, step, count);
-      });
-      if (lookup_.tuples) ++start;
+    if (request != staged_request_) {
+      single ? widen(start, step, count, staged_.data(), lookup_.addressed[0].full_extent)
+             : flatten(start, step, count);
+      staged_request_ = request;
     }
-    resolved_ = request;
-    return offsets_.data();
+    return staged_.data();
   }
 
   void check_all() {
     const int64_t step = lookup_.tuples ? std::ssize(lookup_.addressed) : 1;
     const int64_t total = step == 0 ? 0 : indices_.size() / step;
-    for (int64_t done = 0; done < total; done += kChunk)
-      offsets(done * step, step, std::min(kChunk, total - done));
-  }
-
- private:
-  template <class Index>
-  void add_offsets(const Lookup::Addressed& addressed, const Index* indices, int64_t step, int64_t count) {
-    // In unsigned arithmetic, one comparison checks both ends of a range.
-    const uint64_t full_extent = addressed.full_extent;
-    const uint64_t first = addressed.first;
-    const uint64_t held = table_shape_[addressed.dim];
-    const uint64_t stride = stride_of(table_shape_, addressed.dim);
-    for (int64_t i = 0; i < count; ++i) {
-      const Index index = indices[i * step];
-      const uint64_t position = static_cast<uint64_t>(index) + (std::cmp_less(index, 0) ? full_extent : 0);
-      if (position >= full_extent) out_of_range(index, full_extent);
-      // kNotHeld is all ones, so it can be set without a branch, which a split table would make
-      // unpredictable.
-      const uint64_t missing = static_cast<uint64_t>(position - first >= held) | (offsets_[i] == kNotHeld);
-      offsets_[i] = static_cast<int64_t>((offsets_[i] + (position - first) * stride) | -missing);
+    const Window range = window();
+    for (int64_t done = 0; done < total; done += kChunk) {
+      const int64_t count = std::min(kChunk, total - done);
+      uint64_t place = 0;
+      for (const int64_t index : std::span(read(done * step, step, count), count)) range.locate(index, place);
     }
   }
 
-  template <class Index>
-  [[noreturn]] static void out_of_range(Index index, uint64_t extent) {
-    throw Failure(fmt::format("index {} is out of range for a dimension of size {}", +index, extent));
+ private:
+  // A flat index beyond any table.
+  static constexpr int64_t kNotHeld = std::numeric_limits<int64_t>::max();
+
+  Window window_of(const Lookup::Addressed& addressed) const {
+    return {static_cast<uint64_t>(addressed.full_extent), static_cast<uint64_t>(addressed.first),
+            static_cast<uint64_t>(table_shape_[addressed.dim]),
+            static_cast<uint64_t>(stride_of(table_shape_, addressed.dim))};
+  }
+
+  void widen(int64_t start, int64_t step, int64_t count, int64_t* to, int64_t full_extent) const {
+    with_integer_type(indices_.dtype(), [&]<class Index>() {
+      for (int64_t i = 0; i < count; ++i) {
+        const auto index = +indices_.data<Index>()[start + i * step];
+        if (!std::in_range<int64_t>(index)) out_of_range(index, full_extent);
+        to[i] = static_cast<int64_t>(index);
+      }
+    });
+  }
+
+  void flatten(int64_t start, int64_t step, int64_t count) {
+    std::fill_n(staged_.begin(), count, 0);
+    std::array<int64_t, kChunk> component;
+    for (const Lookup::Addressed& addressed : lookup_.addressed) {
+      widen(start++, step, count, component.data(), addressed.full_extent);
+      const Window range = window_of(addressed);
+      for (int64_t i = 0; i < count; ++i) {
+        uint64_t place = 0;
+        const bool held = range.locate(component[i], place) && staged_[i] != kNotHeld;
+        staged_[i] = held ? staged_[i] + static_cast<int64_t>(place * range.stride) : kNotHeld;
+      }
+    }
   }
 
   const Shape& table_shape_;
   const Array& indices_;
   const Lookup& lookup_;
-  std::array<int64_t, 3> resolved_ = {0, 0, 0};
-  std::array<int64_t, kChunk> offsets_;
+  std::array<int64_t, 3> staged_request_ = {0, 0, 0};
+  std::array<int64_t, kChunk> staged_;
 };
 
-// `count` consecutive blocks of the output. Block i is at table_start + i * table_step + offsets[i].
+// Consecutive blocks of the output. Block i is at table_start + i * table_step, plus what its index adds.
 struct Blocks {
+  Window window;
+  std::span<const int64_t> indices;
   int64_t table_start;
   int64_t table_step;
-  const int64_t* offsets;
   int64_t out_start;
-  int64_t count;
 };
 
 // The output, as blocks that one index selects and that are contiguous in the table.
 class BlockWalk {
  public:
   BlockWalk(const Shape& table_shape, const Array& indices, const Lookup& lookup, const Shape& out_shape)
-      : resolver_(table_shape, indices, lookup), empty_(std::ranges::count(out_shape, 0) > 0) {
+      : reader_(table_shape, indices, lookup), empty_(std::ranges::count(out_shape, 0) > 0) {
     if (empty_) return;
     int64_t out_stride = 1;
     for (size_t dim = out_shape.size(); dim-- > 0;) {
@@ -103,36 +147,47 @@ class BlockWalk {
 
   template <class Body>
   void for_each(const Body& body) {
-    if (empty_) return resolver_.check_all();
+    if (empty_) return reader_.check_all();
+    const Window window = reader_.window();
     loops_.for_each([&](GatherLoops::Offsets at) {
       for (int64_t done = 0; done < run_.extent; done += kChunk) {
         const int64_t count = std::min(kChunk, run_.extent - done);
-        const int64_t* offsets = resolver_.offsets(at[kIndices], run_.strides[kIndices], count);
-        body(Blocks{at[kTable], run_.strides[kTable], offsets, at[kOut], count});
+        const std::span indices(reader_.read(at[kIndices], run_.strides[kIndices], count), count);
+        body(Blocks{window, indices, at[kTable], run_.strides[kTable], at[kOut]});
         GatherLoops::advance(at, run_, count);
       }
     });
   }
 
  private:
-  Resolver resolver_;
+  IndexReader reader_;
   bool empty_;
   GatherLoops loops_;
   GatherLoops::Loop run_ = {1, {}};
   int64_t block_size_ = 1;
 };
 
+// Not inlined, so that the loop has the registers to itself.
 template <class Copy>
-void copy_blocks(Copy copy, const Blocks blocks, const std::byte* table, std::byte* out,
-                 int64_t element_bytes) {
-  std::byte* to = out + blocks.out_start * element_bytes;
-  for (int64_t i = 0; i < blocks.count; ++i, to += copy.size()) {
-    if (blocks.offsets[i] == kNotHeld) {
-      std::memset(to, 0, copy.size());
-    } else {
-      copy(to, table + (blocks.table_start + i * blocks.table_step + blocks.offsets[i]) * element_bytes);
+[[gnu::noinline]] void copy_blocks(Copy copy, const Blocks blocks, const std::byte* table, std::byte* out,
+                                   int64_t element_bytes) {
+  const auto copy_all = [&](uint64_t stride, uint64_t step) {
+    const uint64_t start = blocks.table_start * element_bytes;
+    std::byte* to = out + blocks.out_start * element_bytes;
+    const size_t count = blocks.indices.size();
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; ++i) {
+      if (uint64_t place = 0; blocks.window.locate(blocks.indices[i], place)) {
+        copy(to + i * copy.size(), table + start + i * step + place * stride);
+      } else {
+        std::memset(to + i * copy.size(), 0, copy.size());
+      }
     }
-  }
+  };
+  const uint64_t stride = blocks.window.stride * element_bytes;
+  // The fewer instructions a look-up takes, the more cache misses overlap, so the usual case gets constants.
+  if (stride == copy.size() && blocks.table_step == 0) return copy_all(copy.size(), 0);
+  copy_all(stride, blocks.table_step * element_bytes);
 }
 
 }  // namespace
@@ -150,9 +205,9 @@ void gather_mask(const Shape& table_shape, const Array& indices, const Lookup& l
   BlockWalk walk(table_shape, indices, lookup, held.shape());
   walk.for_each([&](const Blocks& blocks) {
     bool* to = held.data<bool>() + blocks.out_start;
-    for (int64_t i = 0; i < blocks.count; ++i) {
-      to = std::fill_n(to, walk.block_size(), blocks.offsets[i] != kNotHeld);
-    }
+    uint64_t place = 0;
+    for (const int64_t index : blocks.indices)
+      to = std::fill_n(to, walk.block_size(), blocks.window.locate(index, place));
   });
 }
 

@@ -103,13 +103,15 @@ TEST(Rank, GivesWorkedIndices) {
 }
 
 TEST(Rank, FindsTheBestOnEveryInstructionSet) {
-  const std::vector<Shape> shapes = {{2, 1, 1},    {2, 3, 2},    {5, 8, 1},    {4, 17, 1},
-                                     {3, 33, 1},   {2, 70, 1},   {1, 4200, 1}, {2, 30, 3},
-                                     {1, 300, 35}, {1, 2, 2051}, {1, 1, 70}};
+  const std::vector<Shape> shapes = {{2, 1, 1},  {2, 3, 2},    {5, 8, 1},    {4, 17, 1},
+                                     {3, 33, 1}, {9, 70, 1},   {4, 1100, 1}, {1, 17000, 1},
+                                     {2, 30, 3}, {1, 300, 35}, {1, 2, 2051}, {1, 1, 70}};
   const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
   for_each_ranking(1, [&](const Ranking& ranking) {
     for (const Shape& shape : shapes) {
-      for (const Array& in : {with_ties(ranking.dtype, shape), with_special_values(ranking.dtype, shape)}) {
+      // Long rows of random bits nearly always hold a NaN, so plain numbers are a case of their own.
+      for (const Array& in : {with_ties(ranking.dtype, shape), with_special_values(ranking.dtype, shape),
+                              random_integers(ranking.dtype, shape, -shape[1] / 4, shape[1] / 4)}) {
         const Ranked expected = reference(ranking, in, 1);
         for (const int64_t target : targets) {
           hwy::SetSupportedTargetsForTest(target);
@@ -122,8 +124,10 @@ TEST(Rank, FindsTheBestOnEveryInstructionSet) {
 }
 
 TEST(Rank, CountsMoreRowsThanANarrowLaneHolds) {
-  for (const auto& [dtype, shape] :
-       {std::pair{kInt16, Shape{33000, 32}}, {kUInt8, Shape{70000, 2}}, {kUInt8, Shape{2, 8200}}}) {
+  for (const auto& [dtype, shape] : {std::pair{kInt16, Shape{33000, 32}},
+                                     {kUInt8, Shape{70000, 2}},
+                                     {kUInt8, Shape{70000, 1}},
+                                     {kUInt8, Shape{2, 8200}}}) {
     Array in(dtype, shape);
     tile(Array::of(dtype, {1, 1}, {1}), in);
     std::fill_n(in.bytes() + in.byte_size() - size_of(dtype), size_of(dtype), std::byte{0});

@@ -2,7 +2,8 @@
 """Times shardplan's kernels against NumPy on one thread, and prints a Markdown table.
 
 The two take turns on the same data, both allocate their output, and each keeps its best time.
-Their results are compared too. BUILD_DIR must be configured with -DSHARDPLAN_TESTS=ON.
+Their results are compared too. On tiny arrays, NumPy's time is mostly the cost of a call from Python.
+BUILD_DIR must be configured with -DSHARDPLAN_TESTS=ON.
 """
 
 import argparse
@@ -106,6 +107,7 @@ def elementwise(name: str, numpy: Callable[..., Any], *operands: tuple[str, Shap
 TABLES = {
     "ArgMin, Tile and Gather": [
         argmin("float32", (4 * K, 4 * K), 1),
+        argmin("float32", (16 * M,), 0),
         argmin("float32", (M, 16), 1),
         argmin("float32", (4 * K, 4 * K), 0),
         argmin("float32", (M, 3), 0),
