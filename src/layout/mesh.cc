@@ -149,6 +149,16 @@ bool Mesh::same_devices(const Mesh& other) const {
   return data_ == other.data_ || (size() == other.size() && rank_list() == other.rank_list());
 }
 
+std::vector<int64_t> ranks_of_both(const Mesh& first, const Mesh& second) {
+  std::vector<int64_t> ranks;
+  ranks.reserve(first.size() + second.size());
+  for (int64_t position = 0; position < first.size(); ++position) ranks.push_back(first.rank_at(position));
+  for (int64_t position = 0; position < second.size(); ++position) {
+    if (!first.position_of(second.rank_at(position))) ranks.push_back(second.rank_at(position));
+  }
+  return ranks;
+}
+
 std::string to_string(const Mesh& mesh) {
   std::string text;
   for (const Mesh::Axis& axis : mesh.axes()) {

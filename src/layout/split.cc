@@ -7,24 +7,6 @@
 namespace shardplan {
 namespace {
 
-// The part of `within` that is block number `value`.
-Range block_of(Range within, int64_t block, int64_t value) {
-  if (value > within.size() / block) return {within.end, within.end};
-  const int64_t begin = within.begin + value * block;
-  return {begin, begin + std::min(block, within.end - begin)};
-}
-
-int64_t count_held(std::span<const Digit> digits, int64_t size, int64_t position) {
-  if (digits.empty() || size == 0) return size;
-  const Digit& digit = digits.front();
-  const auto rest = digits.subspan(1);
-  if (digit.is_local()) {
-    return size / digit.block * count_held(rest, digit.block, position) +
-           count_held(rest, size % digit.block, position);
-  }
-  return count_held(rest, block_of({0, size}, digit.block, digit.axis.coordinate(position)).size(), position);
-}
-
 void list_held(std::span<const Digit> digits, Range within, int64_t position, std::vector<Range>& held) {
   if (within.size() == 0) return;
   if (digits.empty()) {
@@ -48,6 +30,23 @@ bool is_exactly(int64_t outer, const Digit& digit) {
 }
 
 }  // namespace
+
+Range block_of(Range within, int64_t block, int64_t value) {
+  if (value > within.size() / block) return {within.end, within.end};
+  const int64_t begin = within.begin + value * block;
+  return {begin, begin + std::min(block, within.end - begin)};
+}
+
+int64_t count_held(std::span<const Digit> digits, int64_t size, int64_t position) {
+  if (digits.empty() || size == 0) return size;
+  const Digit& digit = digits.front();
+  const auto rest = digits.subspan(1);
+  if (digit.is_local()) {
+    return size / digit.block * count_held(rest, digit.block, position) +
+           count_held(rest, size % digit.block, position);
+  }
+  return count_held(rest, block_of({0, size}, digit.block, digit.axis.coordinate(position)).size(), position);
+}
 
 void append_digits(std::vector<Digit>& digits, std::span<const DeviceAxis> axes, int64_t block,
                    int64_t outer) {

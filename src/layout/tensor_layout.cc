@@ -105,14 +105,18 @@ TensorLayout TensorLayout::on(Mesh mesh) const {
   return moved;
 }
 
+Split TensorLayout::flattened() const {
+  Split flat;
+  for (const Split& dim : dims_) flat = Split::join(flat, dim);
+  return flat;
+}
+
 std::optional<TensorLayout> TensorLayout::reshaped(const Shape& shape) const {
   if (shape == shape_) return *this;
   if (element_count(shape) != element_count(shape_)) {
     fail("shape {} cannot be reshaped to {}", to_string(shape_), to_string(shape));
   }
-  Split flat;
-  for (const Split& dim : dims_) flat = Split::join(flat, dim);
-  auto dims = flat.cut(shape);
+  auto dims = flattened().cut(shape);
   if (!dims) return std::nullopt;
   return TensorLayout(mesh_, *std::move(dims), pending_, merge_);
 }

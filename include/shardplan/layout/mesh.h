@@ -72,6 +72,9 @@ class Mesh {
   std::shared_ptr<const Data> data_;
 };
 
+// The ranks of the first mesh in its order, then those that only the second has.
+std::vector<int64_t> ranks_of_both(const Mesh& first, const Mesh& second);
+
 std::string to_string(const Mesh& mesh);
 
 }  // namespace shardplan

@@ -83,6 +83,11 @@ class Split {
   std::vector<Digit> digits_;
 };
 
+// The part of `within` that is block number `value`.
+Range block_of(Range within, int64_t block, int64_t value);
+// How many of the first `size` indices these digits give to a position.
+int64_t count_held(std::span<const Digit> digits, int64_t size, int64_t position);
+
 // Appends the digits that deal blocks of `block` to these axes, major first, within a block of `outer`.
 void append_digits(std::vector<Digit>& digits, std::span<const DeviceAxis> axes, int64_t block,
                    int64_t outer);

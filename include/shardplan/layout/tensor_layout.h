@@ -49,6 +49,8 @@ class TensorLayout {
   TensorLayout on(Mesh mesh) const;
   // With the pending reduction finished and the result on all its devices.
   TensorLayout merged() const { return {mesh_, dims_}; }
+  // How the row-major indices of the elements are spread.
+  Split flattened() const;
   // The same local buffers as a tensor of another shape, if a layout can say that.
   std::optional<TensorLayout> reshaped(const Shape& shape) const;
 

@@ -1,0 +1,72 @@
+// Chooses a route through a grid.
+//
+// Good routes all have one form: shrink the tile (slice, reduce-scatter), move it while it is small, and grow
+// it last (all-gather). The router builds the few ways to do that, each in one pass over the atoms, and keeps
+// the best.
+#pragma once
+
+#include "redistribute/route.h"
+
+namespace shardplan {
+
+class Router {
+ public:
+  // For pairs of layouts on these two meshes, which must outlive it.
+  Router(const RedistributeOptions& options, const Mesh& from, const Mesh& to);
+  Router(const Router&) = delete;
+
+  // Valid until the next call. The route has no hops if each device has its elements already.
+  const Route& find(const Chain& source, const Chain& target);
+  const Grid& grid() const { return grid_; }
+  const Timer& timer() const { return timer_; }
+
+ private:
+  // How far a route shrinks the tile before it moves it. More means less traffic, but more steps.
+  enum class Shrink : uint8_t {
+    kNotPending,  // Slices where the target does, and reduces without scattering.
+    kToTarget,    // Also scatters where the target splits.
+    kAllPending,  // Scatters every reduction.
+    kAll,         // Also slices over every axis of copies.
+  };
+
+  void survey();
+  bool is_worth_trying(Shrink shrink) const;
+  void try_routes(Shrink shrink);
+  void consider(bool complete);
+
+  // Each builds one route, or returns false if there is none of its kind.
+  bool by_all_to_alls(Shrink shrink);
+  bool by_permute(Shrink shrink);
+  bool by_exchange(Shrink shrink, bool gather_after);
+  bool by_gathering();
+
+  // Where the atoms that hold copies or pending parts in the source go first.
+  Place first_place(int atom, Shrink shrink, Place wanted);
+  State shrunk(Shrink shrink);
+  void open(const State& shrunk);
+  void close();
+
+  // Whether the source stands in the way of the target's piece, or the target in that of the source's.
+  bool is_blocked(Place goal) const;
+  bool is_blocking(Place start) const;
+  int atom_count(Side side) const { return static_cast<int>(grid_.atoms(side).size()); }
+
+  RedistributeOptions options_;
+  Grid grid_;
+  Timer timer_;
+  Route route_;
+  Route best_;
+  bool found_ = false;
+
+  // Atoms, by what the pair asks of them.
+  struct Survey {
+    AtomSet pending = 0;
+    AtomSet copies = 0;
+    AtomSet direct = 0;   // Of those two: can go straight to their piece of the target.
+    AtomSet waiting = 0;  // The target has them on a piece that the source blocks.
+    AtomSet moving = 0;   // Split in both, differently.
+    AtomSet gathered = 0;
+  } survey_;
+};
+
+}  // namespace shardplan
