@@ -3,6 +3,17 @@
 #include "common/fail.h"
 
 namespace shardplan {
+namespace {
+
+std::optional<std::vector<int64_t>> as_integers(const Attributes::Value& value) {
+  if (const auto* list = std::get_if<std::vector<int64_t>>(&value)) return *list;
+  if (const auto* number = std::get_if<int64_t>(&value)) return std::vector{*number};
+  const auto* array = std::get_if<std::shared_ptr<const Array>>(&value);
+  if (array != nullptr && !is_float((*array)->dtype())) return (*array)->to_integers();
+  return std::nullopt;
+}
+
+}  // namespace
 
 const Attributes::Value& Attributes::at(std::string_view name) const {
   const auto found = values_.find(name);
@@ -12,10 +23,8 @@ const Attributes::Value& Attributes::at(std::string_view name) const {
 
 int64_t Attributes::integer(std::string_view name, std::optional<int64_t> fallback) const {
   if (fallback && !has(name)) return *fallback;
-  const Value& value = at(name);
-  if (const auto* number = std::get_if<int64_t>(&value)) return *number;
-  const auto* list = std::get_if<std::vector<int64_t>>(&value);
-  if (list == nullptr || list->size() != 1) fail("attribute '{}' must be an integer", name);
+  const auto list = as_integers(at(name));
+  if (!list || list->size() != 1) fail("attribute '{}' must be an integer", name);
   return list->front();
 }
 
@@ -30,6 +39,8 @@ double Attributes::real(std::string_view name, std::optional<double> fallback) c
   const Value& value = at(name);
   if (const auto* number = std::get_if<double>(&value)) return *number;
   if (const auto* number = std::get_if<int64_t>(&value)) return static_cast<double>(*number);
+  const auto* array = std::get_if<std::shared_ptr<const Array>>(&value);
+  if (array != nullptr && (*array)->size() == 1) return (*array)->to_doubles()[0];
   fail("attribute '{}' must be a number", name);
 }
 
@@ -40,9 +51,7 @@ std::string Attributes::text(std::string_view name, const char* fallback) const 
 }
 
 std::vector<int64_t> Attributes::integers(std::string_view name) const {
-  const Value& value = at(name);
-  if (const auto* list = std::get_if<std::vector<int64_t>>(&value)) return *list;
-  if (const auto* number = std::get_if<int64_t>(&value)) return {*number};
+  if (auto list = as_integers(at(name))) return *std::move(list);
   fail("attribute '{}' must be a list of integers", name);
 }
 

@@ -33,18 +33,25 @@ std::string type_of(const Array& array) {
   return fmt::format("{}{}", name_of(array.dtype()), to_string(array.shape()));
 }
 
+void require_suits(const Tensor& tensor, const Array& value) {
+  if (value.dtype() != tensor.dtype() || value.shape() != tensor.shape) {
+    fail("'{}' must be {}, but its value is {}", tensor.name, type_of(tensor), type_of(value));
+  }
+}
+
 void Graph::require(TensorId tensor) const {
   if (tensor < 0 || tensor >= std::ssize(tensors_)) fail("there is no tensor number {}", tensor);
 }
 
 TensorId Graph::add_source(Tensor tensor) {
   check_size(tensor);
+  if (tensor.value) require_suits(tensor, *tensor.value);
   tensors_.push_back(std::move(tensor));
   return static_cast<TensorId>(tensors_.size()) - 1;
 }
 
-Op& Graph::begin_op(std::string name, std::string type) {
-  return ops_.emplace_back(Op{std::move(name), std::move(type)});
+void Graph::begin_op(std::string name, std::string type) {
+  ops_.push_back({std::move(name), std::move(type)});
 }
 
 const std::vector<TensorId>& Graph::add_node(std::string_view primitive, std::vector<TensorId> inputs,
@@ -86,6 +93,12 @@ void Graph::add_output(TensorId tensor) {
   if (std::ranges::count(outputs_, tensor) == 0) outputs_.push_back(tensor);
 }
 
+void Graph::fix(TensorId source, std::shared_ptr<const Array> value) {
+  require_suits(tensors_[source], *value);
+  tensors_[source].role = Role::kConstant;
+  tensors_[source].value = std::move(value);
+}
+
 std::vector<TensorId> Graph::sources() const {
   std::vector<TensorId> found;
   for (TensorId id = 0; id < std::ssize(tensors_); ++id) {
@@ -101,14 +114,12 @@ std::optional<TensorId> Graph::find(std::string_view name) const {
   return found - tensors_.begin();
 }
 
-std::vector<bool> Graph::needed_for(std::span<const TensorId> wanted) const {
-  std::vector<bool> needed(tensors_.size());
+std::set<TensorId> Graph::needed_for(std::span<const TensorId> wanted) const {
+  std::set<TensorId> needed;
   for (std::vector<TensorId> open(wanted.begin(), wanted.end()); !open.empty();) {
     const TensorId id = open.back();
     open.pop_back();
-    if (needed[id]) continue;
-    needed[id] = true;
-    if (tensors_[id].producer < 0) continue;
+    if (!needed.insert(id).second || tensors_[id].producer < 0) continue;
     const Node& node = nodes_[tensors_[id].producer];
     open.insert(open.end(), node.inputs.begin(), node.inputs.end());
     open.insert(open.end(), node.outputs.begin(), node.outputs.end());
@@ -117,11 +128,11 @@ std::vector<bool> Graph::needed_for(std::span<const TensorId> wanted) const {
 }
 
 void Graph::prune() {
-  const std::vector<bool> needed = needed_for(outputs_);
+  const std::set<TensorId> needed = needed_for(outputs_);
   std::vector<TensorId> new_id(tensors_.size(), -1);
   std::vector<Tensor> tensors;
   for (size_t id = 0; id < tensors_.size(); ++id) {
-    if (!needed[id] && tensors_[id].role != Role::kInput) continue;
+    if (!needed.contains(id) && tensors_[id].role != Role::kInput) continue;
     new_id[id] = static_cast<TensorId>(tensors.size());
     tensors.push_back(std::move(tensors_[id]));
   }
@@ -129,7 +140,7 @@ void Graph::prune() {
   const auto renumber = [&](std::vector<TensorId>& ids) {
     for (TensorId& id : ids) id = new_id[id];
   };
-  std::erase_if(nodes_, [&](const Node& node) { return !needed[node.outputs.front()]; });
+  std::erase_if(nodes_, [&](const Node& node) { return !needed.contains(node.outputs.front()); });
   for (int index = 0; index < std::ssize(nodes_); ++index) {
     renumber(nodes_[index].inputs);
     renumber(nodes_[index].outputs);

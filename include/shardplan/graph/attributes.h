@@ -27,7 +27,7 @@ class Attributes {
   bool flag(std::string_view name, bool fallback = false) const;
   double real(std::string_view name, std::optional<double> fallback = std::nullopt) const;
   std::string text(std::string_view name, const char* fallback = nullptr) const;
-  // A lone integer counts as a list of one.
+  // A lone integer counts as a list of one, and so does a tensor of integers.
   std::vector<int64_t> integers(std::string_view name) const;
   std::shared_ptr<const Array> array(std::string_view name) const;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <set>
 
 #include "shardplan/graph/attributes.h"
 #include "shardplan/graph/signature.h"
@@ -79,12 +79,15 @@ class Graph {
  public:
   TensorId add_source(Tensor tensor);
   // Nodes added from now on belong to this op.
-  Op& begin_op(std::string name, std::string type);
+  void begin_op(std::string name, std::string type);
+  Op& current_op() { return ops_.back(); }
   // Throws Error if the inputs or attributes do not suit the primitive.
   const std::vector<TensorId>& add_node(std::string_view primitive, std::vector<TensorId> inputs,
                                         Attributes attributes = {});
   void set_name(TensorId tensor, std::string name);
   void add_output(TensorId tensor);
+  // Makes a source a constant.
+  void fix(TensorId source, std::shared_ptr<const Array> value);
   // Drops the nodes, parameters and constants that no output depends on. Tensors get new ids.
   void prune();
 
@@ -95,8 +98,8 @@ class Graph {
   const std::vector<TensorId>& outputs() const { return outputs_; }
   std::vector<TensorId> sources() const;
   std::optional<TensorId> find(std::string_view name) const;
-  // For each tensor, whether it is one of these or is needed to compute them.
-  std::vector<bool> needed_for(std::span<const TensorId> wanted) const;
+  // These tensors, and all that it takes to compute them.
+  std::set<TensorId> needed_for(std::span<const TensorId> wanted) const;
 
   // What a spec says about sharding.
   std::string mesh;
@@ -116,5 +119,7 @@ class Graph {
 // "float32[2,3]"
 std::string type_of(const Tensor& tensor);
 std::string type_of(const Array& array);
+// Throws Error unless the value has the tensor's dtype and shape.
+void require_suits(const Tensor& tensor, const Array& value);
 
 }  // namespace shardplan

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+
+#include "shardplan/graph/evaluate.h"
+
+namespace shardplan {
+
+struct LoadOptions {
+  // The sizes of named dimensions.
+  std::map<std::string, int64_t, std::less<>> dims;
+  // Values of inputs, by name, where they are known. They bind named dimensions too, and an input that fixes
+  // a shape becomes a constant.
+  std::map<std::string, Value, std::less<>> values;
+};
+
+// Reads a .json spec or an .onnx model, gzipped or not. Throws Error naming the file, the node and the cause.
+Graph load_graph(const std::filesystem::path& path, const LoadOptions& options = {});
+bool is_graph_file(const std::filesystem::path& path);
+
+Graph parse_spec(std::string_view json, const LoadOptions& options = {});
+// External weights are looked for in `folder`, and only when the graph is run.
+Graph parse_onnx(std::string_view bytes, const std::filesystem::path& folder,
+                 const LoadOptions& options = {});
+// One serialized TensorProto, as ONNX's test data holds them.
+Array parse_onnx_tensor(std::string_view bytes);
+
+// The ops that both formats may use.
+std::vector<std::string_view> op_names();
+
+}  // namespace shardplan

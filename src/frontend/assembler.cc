@@ -1,0 +1,190 @@
+#include "frontend/assembler.h"
+
+#include <algorithm>
+
+#include "shardplan/layout/names.h"
+
+namespace shardplan::frontend {
+namespace {
+
+const OpDefinition& checked_definition(const WrittenOp& written) {
+  const OpDefinition* definition = find_op(written.type);
+  if (definition == nullptr) throw Error(unknown_op(written.type));
+  std::vector<std::string_view> known = definition->attributes;
+  known.insert(known.end(), definition->shape_operands.begin(), definition->shape_operands.end());
+  for (const auto& [name, value] : written.attributes.all()) {
+    if (std::ranges::count(known, name) == 0) throw Error(unknown_attribute(name, known));
+  }
+  const int64_t count = std::ssize(written.inputs), least = definition->min_inputs,
+                most = definition->max_inputs;
+  if (count < least || count > most + std::ssize(definition->shape_operands)) {
+    fail("it takes {}{} input{}, not {}", least,
+         most == least        ? ""
+         : most == kAnyNumber ? " or more"
+                              : fmt::format(" to {}", most),
+         most == 1 ? "" : "s", count);
+  }
+  if (written.outputs.empty()) fail("it has no outputs");
+  return *definition;
+}
+
+}  // namespace
+
+void Assembler::learn_dims(const std::string& tensor, const std::vector<WrittenDim>& shape) {
+  const auto given = options_.values.find(tensor);
+  if (given == options_.values.end() || given->second->shape().size() != shape.size()) return;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (const auto* name = std::get_if<std::string>(&shape[dim]))
+      dims_.try_emplace(*name, given->second->shape()[dim]);
+  }
+}
+
+int64_t Assembler::size_of_dim(const std::string& name) const {
+  const auto found = dims_.find(name);
+  if (found == dims_.end()) fail("dimension '{0}' has no size; give it one with --dim {0}=SIZE", name);
+  return found->second;
+}
+
+Shape Assembler::bind(const std::string& tensor, const std::vector<WrittenDim>& shape) const {
+  Shape sizes;
+  for (const WrittenDim& dim : shape) {
+    if (const auto* size = std::get_if<int64_t>(&dim)) {
+      sizes.push_back(*size);
+    } else if (const auto* name = std::get_if<std::string>(&dim)) {
+      sizes.push_back(size_of_dim(*name));
+    } else {
+      const auto given = options_.values.find(tensor);
+      if (given == options_.values.end() || given->second->shape().size() != shape.size()) {
+        fail("dimension {} has neither a size nor a name; give a value of rank {} with --input", sizes.size(),
+             shape.size());
+      }
+      sizes.push_back(given->second->shape()[sizes.size()]);
+    }
+  }
+  return sizes;
+}
+
+void Assembler::add_source(Tensor tensor) {
+  if (tensor.name.empty()) fail("a tensor needs a name");
+  if (!ids_.try_emplace(tensor.name, graph_.tensors().size()).second)
+    fail("'{}' is defined twice", tensor.name);
+  graph_.add_source(std::move(tensor));
+}
+
+TensorId Assembler::id_of(const std::string& name) const {
+  const auto found = ids_.find(name);
+  if (found != ids_.end()) return found->second;
+  std::vector<std::string_view> known;
+  for (const Tensor& tensor : graph_.tensors()) {
+    if (!tensor.internal) known.push_back(tensor.name);
+  }
+  throw Error(unknown_name("tensor", name, known));
+}
+
+// Keeps the written order wherever it can.
+std::vector<size_t> Assembler::in_order(const std::vector<WrittenOp>& ops) const {
+  std::unordered_map<std::string_view, size_t> producers;
+  for (size_t index = 0; index < ops.size(); ++index) {
+    for (const std::string& name : ops[index].outputs) {
+      if (!name.empty() && (ids_.contains(name) || !producers.try_emplace(name, index).second)) {
+        fail("{}: '{}' is defined twice", ops[index].label(), name);
+      }
+    }
+  }
+  enum State : uint8_t { kNew, kOpen, kDone };
+  std::vector<State> states(ops.size(), kNew);
+  std::vector<size_t> order, path, next_input(ops.size());
+  for (size_t root = 0; root < ops.size(); ++root) {
+    if (states[root] == kNew) path.push_back(root);
+    while (!path.empty()) {
+      const size_t index = path.back();
+      states[index] = kOpen;
+      if (next_input[index] == ops[index].inputs.size()) {
+        states[index] = kDone;
+        order.push_back(index);
+        path.pop_back();
+        continue;
+      }
+      const auto producer = producers.find(ops[index].inputs[next_input[index]++]);
+      if (producer == producers.end() || states[producer->second] == kDone) continue;
+      if (states[producer->second] == kOpen) {
+        std::string cycle;
+        for (auto at = std::ranges::find(path, producer->second); at != path.end(); ++at) {
+          cycle += fmt::format("'{}' needs ", ops[*at].own_name());
+        }
+        fail("the nodes form a cycle: {}'{}'", cycle, ops[producer->second].own_name());
+      }
+      path.push_back(producer->second);
+    }
+  }
+  return order;
+}
+
+void Assembler::add_ops(const std::vector<WrittenOp>& ops) {
+  for (const size_t index : in_order(ops)) within(ops[index].label(), [&] { add_op(ops[index]); });
+}
+
+Value Assembler::constant_value(const std::string& name, std::string_view operand) {
+  const TensorId id = id_of(name);
+  if (graph_[id].value && !options_.values.contains(name)) return graph_[id].value;
+  for (const TensorId needed : graph_.needed_for({&id, 1})) {
+    const Tensor& source = graph_[needed];
+    if (source.role == Role::kComputed) continue;
+    const auto given = options_.values.find(source.name);
+    if (given != options_.values.end() && source.role != Role::kConstant) graph_.fix(needed, given->second);
+    if (!source.value) {
+      fail(
+          "'{}' fixes a shape, but depends on the value of '{}'; make it a constant, or give it with --input",
+          operand, source.name);
+    }
+  }
+  return evaluate(graph_, {&id, 1}).front();
+}
+
+void Assembler::add_op(const WrittenOp& written) {
+  const OpDefinition& definition = checked_definition(written);
+  const auto first_new = static_cast<TensorId>(graph_.tensors().size());
+  graph_.begin_op(written.own_name(), written.type);
+  OpCall call{Builder(graph_), {}, written.attributes, written.outputs.size(), opset_};
+  for (int index = 0; index < std::ssize(written.inputs); ++index) {
+    const std::string& name = written.inputs[index];
+    if (name.empty() && (index < definition.min_inputs || definition.max_inputs == kAnyNumber)) {
+      fail("input {} cannot be left out", index);
+    }
+    if (index < definition.max_inputs) {
+      const TensorId id = name.empty() ? kAbsent : id_of(name);
+      // A strategy may want one tensor in two layouts.
+      const bool twin = id != kAbsent && !written.strategy.empty() && std::ranges::count(call.inputs, id) > 0;
+      call.inputs.push_back(twin ? call.identity(id) : id);
+    } else if (!name.empty()) {
+      const std::string operand(definition.shape_operands[index - definition.max_inputs]);
+      if (call.attributes.has(operand)) fail("'{}' is both an input and an attribute", operand);
+      call.attributes.set(operand, constant_value(name, operand));
+    }
+  }
+
+  Tensors outputs = definition.build(call);
+  if (written.outputs.size() > outputs.size()) {
+    fail("it has {} output{}, not {}", outputs.size(), outputs.size() == 1 ? "" : "s",
+         written.outputs.size());
+  }
+  outputs.resize(written.outputs.size());
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (written.outputs[index].empty()) continue;
+    TensorId& output = outputs[index];
+    if (output < first_new || !graph_[output].internal) output = call.identity(output);
+    graph_.set_name(output, written.outputs[index]);
+    ids_[written.outputs[index]] = output;
+  }
+  add_strategies(written, call, outputs, graph_.current_op());
+}
+
+Graph Assembler::finish(const std::vector<std::string>& outputs) {
+  if (outputs.empty()) fail("the graph has no outputs");
+  within("outputs", [&] {
+    for (const std::string& name : outputs) graph_.add_output(id_of(name));
+  });
+  return std::move(graph_);
+}
+
+}  // namespace shardplan::frontend

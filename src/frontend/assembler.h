@@ -1,0 +1,67 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "frontend/ops/ops.h"
+#include "shardplan/frontend/frontend.h"
+
+namespace shardplan::frontend {
+
+// For one operand: how many slices each dimension has, or a layout.
+using StrategyEntry = std::variant<Shape, std::string>;
+
+// An op as a file has it. An empty name stands for an operand that is left out.
+struct WrittenOp {
+  std::string type;
+  std::string name;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  Attributes attributes;
+  std::vector<StrategyEntry> strategy;
+  std::vector<StrategyEntry> out_strategy;
+
+  // "node 'scores' (MatMul)". A node without a name goes by its first output.
+  std::string label() const { return Op{own_name(), type}.label(); }
+  std::string own_name() const { return !name.empty() || outputs.empty() ? name : outputs.front(); }
+};
+
+// A size, a name for one, or neither.
+using WrittenDim = std::variant<int64_t, std::string, std::monostate>;
+
+// Makes a Graph of named tensors and ops, whatever format they were read from.
+class Assembler {
+ public:
+  Assembler(const LoadOptions& options, int64_t opset)
+      : options_(options), dims_(options.dims), opset_(opset) {}
+
+  // Takes the sizes of named dimensions from the value given for a tensor, if there is one.
+  void learn_dims(const std::string& tensor, const std::vector<WrittenDim>& shape);
+  int64_t size_of_dim(const std::string& name) const;
+  Shape bind(const std::string& tensor, const std::vector<WrittenDim>& shape) const;
+
+  void add_source(Tensor tensor);
+  // The ops may come in any order.
+  void add_ops(const std::vector<WrittenOp>& ops);
+  Graph finish(const std::vector<std::string>& outputs);
+
+ private:
+  TensorId id_of(const std::string& name) const;
+  std::vector<size_t> in_order(const std::vector<WrittenOp>& ops) const;
+  void add_op(const WrittenOp& written);
+  Value constant_value(const std::string& name, std::string_view operand);
+
+  const LoadOptions& options_;
+  std::map<std::string, int64_t, std::less<>> dims_;
+  int64_t opset_;
+  Graph graph_;
+  std::unordered_map<std::string, TensorId> ids_;
+};
+
+// Turns an op's strategies into pins on its operands.
+void add_strategies(const WrittenOp& written, const OpCall& call, const Tensors& outputs, Op& op);
+
+// "unknown op 'BatchMatMul'; ..."
+std::string unknown_op(std::string_view type);
+std::string unknown_attribute(std::string_view name, std::span<const std::string_view> known);
+
+}  // namespace shardplan::frontend

@@ -1,0 +1,194 @@
+#include "frontend/builder.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "shardplan/layout/arrangement.h"
+
+namespace shardplan::frontend {
+namespace {
+
+bool contains(const Labels& labels, int64_t label) {
+  return std::ranges::find(labels, label) != labels.end();
+}
+
+// The labels that pass the test, each once.
+template <class Test>
+Labels distinct(const Labels& labels, const Test& test) {
+  Labels kept;
+  for (const int64_t label : labels) {
+    if (test(label) && !contains(kept, label)) kept.push_back(label);
+  }
+  return kept;
+}
+
+}  // namespace
+
+Shape count_up(int64_t first, int64_t end) {
+  Shape numbers(std::max<int64_t>(0, end - first));
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+TensorId Builder::node(std::string_view primitive, Tensors inputs, Attributes attributes) {
+  return graph.add_node(primitive, std::move(inputs), std::move(attributes)).front();
+}
+
+TensorId Builder::constant(std::shared_ptr<const Array> value) {
+  return graph.add_source({.name = fmt::format("%{}", graph.tensors().size()),
+                           .role = Role::kConstant,
+                           .element = {value->dtype()},
+                           .shape = value->shape(),
+                           .value = std::move(value),
+                           .internal = true});
+}
+
+TensorId Builder::scalar(double value, TensorId like) {
+  Array array = Array::of(dtype(like), {}, {value});
+  if (!is_float(array.dtype()) && array.to_doubles()[0] != value)
+    fail("{} cannot hold {}", name_of(dtype(like)), value);
+  return constant(std::move(array));
+}
+
+TensorId Builder::apply(std::string function, Tensors operands) {
+  return node("Apply", std::move(operands), {{"function", std::move(function)}});
+}
+
+TensorId Builder::apply(std::string function, TensorId x, double constant) {
+  if (constant == 1 && function == "Mul") return x;
+  return apply(std::move(function), {x, scalar(constant, x)});
+}
+
+TensorId Builder::cast(TensorId x, DType to) {
+  return dtype(x) == to ? x : node("Cast", {x}, {{"dtype", std::string(name_of(to))}});
+}
+
+TensorId Builder::widened(TensorId x) {
+  return is_float(dtype(x)) && size_of(dtype(x)) == 2 ? cast(x, DType::kFloat32) : x;
+}
+
+TensorId Builder::identity(TensorId x) { return node("Reshape", {x}, {{"shape", shape(x)}}); }
+
+TensorId Builder::reshape(TensorId x, const Shape& to) {
+  const Shape from = shape(x);
+  if (from == to) return x;
+  if (element_count(from) == element_count(to) && element_count(to) > 0) {
+    const Arrangement before = Arrangement(from).squeezed(), after = Arrangement(to).squeezed();
+    if (!try_unify(before, after)) {
+      // Merge the dimensions that clash, then cut them anew. A change of layout in between moves only what it
+      // must.
+      Shape shared;
+      std::ranges::set_intersection(before.prefix_products(), after.prefix_products(),
+                                    std::back_inserter(shared));
+      x = node("Reshape", {x}, {{"shape", Arrangement::from_prefix_products(shared).entries()}});
+    }
+  }
+  return node("Reshape", {x}, {{"shape", to}});
+}
+
+TensorId Builder::tile(TensorId x, const Shape& repeats) {
+  return repeats == Shape(rank(x), 1) ? x : node("Tile", {x}, {{"repeats", repeats}});
+}
+
+TensorId Builder::expand(TensorId x, const Shape& to) {
+  Shape own = shape(x);
+  Shape repeats = broadcast({own, to});
+  own.insert(own.begin(), repeats.size() - own.size(), 1);
+  for (size_t dim = 0; dim < own.size(); ++dim) {
+    if (own[dim] != 1) repeats[dim] = 1;
+  }
+  return tile(reshape(x, own), repeats);
+}
+
+TensorId Builder::slice(TensorId x, int axis, int64_t start, int64_t length, int64_t step) {
+  if (length <= 1) step = 1;
+  if (step == 1 && length == shape(x)[axis]) return x;
+  return node(
+      "Slice", {x},
+      {{"axis", int64_t{axis}}, {"starts", Shape{start}}, {"lengths", Shape{length}}, {"step", step}});
+}
+
+TensorId Builder::reduce(Merge merge, TensorId x, const Shape& axes, bool keepdims) {
+  if (axes.empty()) return x;
+  return node("Reduce", {x},
+              {{"merge", std::string(name_of(merge))}, {"axes", axes}, {"keepdims", int64_t{keepdims}}});
+}
+
+TensorId Builder::mean(TensorId x, const Shape& axes, bool keepdims) {
+  int64_t count = 1;
+  for (const int64_t axis : axes) count *= shape(x)[axis];
+  const bool narrow_integer = is_integer(dtype(x)) && size_of(dtype(x)) < 8;
+  const TensorId sum =
+      reduce(Merge::kSum, narrow_integer ? cast(x, DType::kInt64) : widened(x), axes, keepdims);
+  return cast(apply("Div", sum, static_cast<double>(count)), dtype(x));
+}
+
+TensorId Builder::relabel(TensorId x, Labels labels, const Labels& wanted) {
+  const auto transpose_to = [&](const Labels& order) {
+    if (order == labels) return;
+    Shape to;
+    for (const int64_t label : labels) to.push_back(std::ranges::find(order, label) - order.begin());
+    x = node("Transpose", {x}, {{"to", to}});
+    labels = order;
+  };
+  transpose_to(distinct(labels, [](int64_t) { return true; }));
+  Shape summed;
+  for (int64_t dim = 0; dim < std::ssize(labels); ++dim) {
+    if (!contains(wanted, labels[dim])) summed.push_back(dim);
+  }
+  x = reduce(Merge::kSum, x, summed, false);
+  std::erase_if(labels, [&](int64_t label) { return !contains(wanted, label); });
+  transpose_to(wanted);
+  return x;
+}
+
+TensorId Builder::einsum(Tensors operands, std::vector<Labels> labels, const Labels& result) {
+  // Each label's size, and the first operand to have it.
+  std::map<int64_t, std::pair<int64_t, TensorId>> sizes;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Shape own = shape(operands[i]);
+    for (size_t dim = 0; dim < own.size(); ++dim) {
+      auto& [size, source] = sizes.try_emplace(labels[i][dim], own[dim], operands[i]).first->second;
+      if (size == 1) std::tie(size, source) = std::pair(own[dim], operands[i]);
+      if (own[dim] != size && own[dim] != 1)
+        fail("shapes {} and {} do not match", to_string(shape(source)), to_string(own));
+    }
+  }
+  // A dimension that broadcasts takes no part.
+  for (size_t i = 0; i < operands.size(); ++i) {
+    Shape own = shape(operands[i]);
+    for (int64_t dim = std::ssize(own) - 1; dim >= 0; --dim) {
+      if (own[dim] == sizes[labels[i][dim]].first) continue;
+      own.erase(own.begin() + dim);
+      labels[i].erase(labels[i].begin() + dim);
+    }
+    operands[i] = reshape(operands[i], own);
+  }
+
+  // Left to right, each product taking the place of its right operand.
+  const auto needed_beside = [&](size_t first, size_t self) {
+    return [&, first, self](int64_t label) {
+      for (size_t i = first; i < labels.size(); ++i) {
+        if (i != self && contains(labels[i], label)) return true;
+      }
+      return contains(result, label);
+    };
+  };
+  for (size_t right = 1; right < operands.size(); ++right) {
+    const size_t left = right - 1;
+    for (const size_t side : {left, right}) {
+      const Labels wanted = distinct(labels[side], needed_beside(left, side));
+      operands[side] = relabel(operands[side], labels[side], wanted);
+      labels[side] = wanted;
+    }
+    Labels both = labels[left];
+    both.insert(both.end(), labels[right].begin(), labels[right].end());
+    const Labels out = right + 1 == operands.size() ? result : distinct(both, needed_beside(right, right));
+    operands[right] = node("Contract", {operands[left], operands[right]},
+                           {{"a", labels[left]}, {"b", labels[right]}, {"out", out}});
+    labels[right] = out;
+  }
+  return relabel(operands.back(), labels.back(), result);
+}
+
+}  // namespace shardplan::frontend

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "common/fail.h"
+#include "shardplan/graph/graph.h"
+
+namespace shardplan::frontend {
+
+using Tensors = std::vector<TensorId>;
+using Labels = std::vector<int64_t>;
+
+// Adds primitives to a graph. Where there is nothing to do, the answer is the input itself.
+class Builder {
+ public:
+  explicit Builder(Graph& graph) : graph(graph) {}
+
+  Shape shape(TensorId x) const { return graph[x].shape; }
+  size_t rank(TensorId x) const { return graph[x].shape.size(); }
+  DType dtype(TensorId x) const { return graph[x].dtype(); }
+
+  TensorId node(std::string_view primitive, Tensors inputs, Attributes attributes);
+  TensorId constant(std::shared_ptr<const Array> value);
+  TensorId constant(Array value) { return constant(std::make_shared<const Array>(std::move(value))); }
+  // With the dtype of `like`.
+  TensorId scalar(double value, TensorId like);
+
+  TensorId apply(std::string function, Tensors operands);
+  TensorId apply(std::string function, TensorId x, double constant);
+  TensorId cast(TensorId x, DType to);
+  // 16-bit floats as float32, for the ops whose sums and quotients they would spoil.
+  TensorId widened(TensorId x);
+
+  // A new tensor with the same value.
+  TensorId identity(TensorId x);
+  TensorId reshape(TensorId x, const Shape& to);
+  TensorId tile(TensorId x, const Shape& repeats);
+  TensorId expand(TensorId x, const Shape& to);
+  TensorId slice(TensorId x, int axis, int64_t start, int64_t length, int64_t step = 1);
+  TensorId reduce(Merge merge, TensorId x, const Shape& axes, bool keepdims);
+  TensorId mean(TensorId x, const Shape& axes, bool keepdims);
+  // NumPy's einsum, with numbers for letters.
+  TensorId einsum(Tensors operands, std::vector<Labels> labels, const Labels& result);
+
+  Graph& graph;
+
+ private:
+  // Transposes, takes diagonals and sums, so that `x` has just the wanted labels.
+  TensorId relabel(TensorId x, Labels labels, const Labels& wanted);
+};
+
+// first, first + 1, ..., end - 1
+Shape count_up(int64_t first, int64_t end);
+
+}  // namespace shardplan::frontend

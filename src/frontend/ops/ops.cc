@@ -1,0 +1,74 @@
+#include "frontend/ops/ops.h"
+
+#include <algorithm>
+
+#include "shardplan/frontend/frontend.h"
+
+namespace shardplan {
+namespace frontend {
+namespace {
+
+const std::map<std::string_view, OpDefinition>& table() {
+  static const auto by_name = [] {
+    std::map<std::string_view, OpDefinition> all;
+    for (const auto family : {elementwise_ops, shape_ops, reduction_ops, indexing_ops, product_ops}) {
+      for (OpDefinition& op : family()) all.try_emplace(op.name, std::move(op));
+    }
+    return all;
+  }();
+  return by_name;
+}
+
+}  // namespace
+
+const OpDefinition* find_op(std::string_view name) {
+  const auto found = table().find(name);
+  return found == table().end() ? nullptr : &found->second;
+}
+
+DType dtype_from_onnx(int64_t number) {
+  static const std::map<int64_t, DType> known = {
+      {1, DType::kFloat32},  {2, DType::kUInt8},    {3, DType::kInt8},    {4, DType::kUInt16},
+      {5, DType::kInt16},    {6, DType::kInt32},    {7, DType::kInt64},   {9, DType::kBool},
+      {10, DType::kFloat16}, {11, DType::kFloat64}, {12, DType::kUInt32}, {13, DType::kUInt64},
+      {16, DType::kBFloat16}};
+  const auto found = known.find(number);
+  if (found == known.end()) {
+    fail("ONNX data type {} is not supported: strings, complex numbers and types under 16-bit float are not",
+         number);
+  }
+  return found->second;
+}
+
+Shape OpCall::axes(std::string_view name, size_t of_rank) const {
+  Shape dims;
+  for (const int64_t axis : attributes.integers(name)) {
+    const int dim = normalize_axis(axis, of_rank);
+    if (std::ranges::count(dims, dim) > 0) fail("'{}' names dimension {} twice", name, dim);
+    dims.push_back(dim);
+  }
+  return dims;
+}
+
+DType OpCall::dtype_attribute(std::string_view name, const char* fallback) const {
+  const auto found = attributes.all().find(name);
+  if (found != attributes.all().end() && std::holds_alternative<int64_t>(found->second)) {
+    return dtype_from_onnx(attributes.integer(name));
+  }
+  return parse_dtype(attributes.text(name, fallback));
+}
+
+TensorId OpCall::float_input() const {
+  if (!is_float(dtype(inputs[0]))) fail("it needs floats, not {}", name_of(dtype(inputs[0])));
+  return inputs[0];
+}
+
+}  // namespace frontend
+
+std::vector<std::string_view> op_names() {
+  std::vector<std::string_view> names;
+  for (const auto& entry : frontend::table()) names.push_back(entry.first);
+  return names;
+}
+
+}  // namespace shardplan
