@@ -70,6 +70,14 @@ inline constexpr auto kFlooredRemainder = []<class T>(T a, T b) -> T {
   return is_negative(remainder) == is_negative(b) ? remainder : remainder + b;
 };
 
+// A negative or oversized amount shifts every bit out, which leaves only the sign of a right shift.
+inline constexpr auto kShiftLeft = []<class T>(T x, T by) {
+  return uint64_t(by) < 64 ? T(uint64_t(x) << by) : T{0};
+};
+inline constexpr auto kShiftRight = []<class T>(T x, T by) {
+  return uint64_t(by) < 64 ? x >> by : T(is_negative(x) ? -1 : 0);
+};
+
 template <std::integral Base, std::integral Exponent>
 Base power(Base base, Exponent exponent) {
   // 1 / base^n rounds to 0 unless the base is 1 or -1, and then only the parity of n matters.

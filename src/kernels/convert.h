@@ -5,8 +5,7 @@
 
 namespace shardplan::kernels {
 
-// Casts `count` dense elements. Floats round to nearest even, integers wrap, and a float becomes an integer
-// as `saturate` says. Equal dtypes copy bit for bit.
+// `cast` for `count` dense elements. Equal dtypes copy bit for bit.
 void convert(DType from_dtype, const void* from, DType to_dtype, void* to, int64_t count);
 
 Array converted(const Array& array, DType dtype);

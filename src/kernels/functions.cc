@@ -15,7 +15,6 @@ using Domain = bool (*)(DType);
 constexpr bool anything(DType /*dtype*/) { return true; }
 constexpr bool is_bool(DType dtype) { return dtype == DType::kBool; }
 constexpr bool is_number(DType dtype) { return !is_bool(dtype); }
-constexpr bool is_unsigned(DType dtype) { return is_integer(dtype) && !is_signed(dtype); }
 constexpr bool is_base(DType dtype) {
   return is_float(dtype) || dtype == DType::kInt32 || dtype == DType::kInt64;
 }
@@ -152,8 +151,8 @@ constexpr std::array kFunctions = {
     binary<is_number>("LessOrEqual", std::less_equal{}),
     binary<is_number>("Greater", std::greater{}),
     binary<is_number>("GreaterOrEqual", std::greater_equal{}),
-    binary<is_unsigned>("ShiftLeft", [](uint64_t x, uint64_t by) { return by < 64 ? x << by : 0; }),
-    binary<is_unsigned>("ShiftRight", [](uint64_t x, uint64_t by) { return by < 64 ? x >> by : 0; }),
+    binary<is_integer>("ShiftLeft", kShiftLeft),
+    binary<is_integer>("ShiftRight", kShiftRight),
     binary<is_integer>("BitwiseAnd", std::bit_and{}),
     binary<is_integer>("BitwiseOr", std::bit_or{}),
     binary<is_integer>("BitwiseXor", std::bit_xor{}),

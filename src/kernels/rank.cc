@@ -35,7 +35,7 @@ void select(const Order order, const typename Order::Key* line, int64_t extent, 
   while (std::ssize(best) > count) {
     keep_best(best, count);
     for (const int64_t bar = best.back().key; turn < extent && std::ssize(best) < capacity; ++turn) {
-      const int64_t key = order.key(line[turn * step]);
+      const auto key = order.key(line[turn * step]);
       if (key < bar) best.push_back({key, turn});
     }
   }

@@ -150,6 +150,9 @@ TEST(Functions, IntegersWrapAndStayExact) {
   EXPECT_THAT(on_integers("Greater", kUInt64, {-1, kOdd}, {1, kOdd - 1}), ElementsAre(1, 1));
   EXPECT_THAT(on_integers("ShiftLeft", kUInt64, {1, 1, 1}, {63, 64, -1}), ElementsAre(kLowest, 0, 0));
   EXPECT_THAT(on_integers("ShiftRight", kUInt64, {-1, -1}, {63, 64}), ElementsAre(1, 0));
+  EXPECT_THAT(on_integers("ShiftLeft", kInt8, {65, -1, 1}, {1, 8, -1}), ElementsAre(-126, 0, 0));
+  EXPECT_THAT(on_integers("ShiftRight", kInt8, {-8, -8, 8, -8}, {1, 100, 100, -1}),
+              ElementsAre(-4, -1, 0, -1));
   EXPECT_THAT(call("Abs", integers(kInt64, {kLowest, -kOdd})).to_integers(), ElementsAre(kLowest, kOdd));
   for (const std::string_view name : {"Div", "Mod", "FMod"}) {
     EXPECT_THROW(on_integers(name, kUInt8, {1, 1}, {1, 0}), Failure);

@@ -50,8 +50,10 @@ const Function* find_function(std::string_view name);
 int arity(const Function& function);
 // Throws Error, naming the dtypes, if the function does not take them.
 DType result_dtype(const Function& function, std::span<const DType> operands);
-// The operands broadcast to the shape of `out`.
+// The operands broadcast to the shape of `out`. Integers wrap; dividing one by zero throws Failure.
 void apply(const Function& function, std::span<const Array* const> operands, Array& out);
+// Floats round to nearest even and integers wrap. A float becomes an integer by rounding toward zero, with 0
+// for NaN and the nearest limit for a value out of range.
 void cast(const Array& in, Array& out);
 // Element i along `axis` is first + i.
 void iota(int axis, int64_t first, Array& out);
@@ -89,7 +91,7 @@ void rank(const Ranking& ranking, const Array& in, int axis, int64_t first, std:
 void fill_blank_lists(const Ranking& ranking, std::byte* lists, int64_t count);
 void merge_lists(const Ranking& ranking, const std::byte* from, std::byte* into, int64_t count);
 // Spreads the lists along `axis` of the outputs, either of which may be null. Indices may have any integer
-// dtype.
+// dtype, and that of a blank is -1.
 void unpack_lists(const Ranking& ranking, const std::byte* lists, int axis, Array* values, Array* indices);
 // Stable in both directions, with NaN as the largest value. Outputs as for unpack_lists.
 void sort(const Array& in, int axis, bool descending, Array* values, Array* indices);
