@@ -5,3 +5,5 @@ shardplan_layer(kernels
   PRIVATE Eigen3::Eigen hwy::hwy)
 # Nothing here reads errno or floating-point flags, and keeping them exact stops loops from vectorising.
 target_compile_options(shardplan_kernels PRIVATE -fno-math-errno -fno-trapping-math)
+# A short loop that happens to straddle two cache lines runs at half speed.
+target_compile_options(shardplan_kernels PRIVATE -falign-loops=32)
