@@ -122,7 +122,9 @@ double Cluster::seconds(Pattern pattern, const Reach& reach, double bytes) const
   if (pattern == Pattern::kAllReduce) {
     return collective_latency + 2 * latency + wire / outermost.all_reduce_gain;
   }
-  return collective_latency + latency + wire + (pattern == Pattern::kExchange ? 2 * copy_seconds(bytes) : 0);
+  // Half of the packing and unpacking hides behind the messages.
+  const double packing = pattern == Pattern::kExchange ? 2 * copy_seconds(bytes / 2) : 0;
+  return collective_latency + latency + wire + packing;
 }
 
 }  // namespace shardplan

@@ -1,20 +1,13 @@
 // Clusters as JSON. docs/clusters.md describes the format.
-#include <nlohmann/json.hpp>
-
-#include <cmath>
 #include <filesystem>
 #include <fstream>
-#include <set>
 #include <sstream>
 
-#include "common/fail.h"
+#include "common/json.h"
 #include "shardplan/cluster/cluster.h"
-#include "shardplan/layout/names.h"
 
 namespace shardplan {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 enum class Allowed : uint8_t { kPositive, kZeroOrMore, kShare };
 
@@ -44,35 +37,15 @@ constexpr std::array<Figure<Level>, 5> kLevelFigures = {{
     {"all_reduce_gain", &Level::all_reduce_gain},
 }};
 
-Json parse(std::string_view text) {
-  std::vector<std::set<std::string>> open_objects;
-  const auto refuse_duplicates = [&](int, Json::parse_event_t event, const Json& parsed) {
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed.get<std::string>()).second) {
-      fail("key {} appears twice", parsed.dump());
-    }
-    return true;
-  };
-  try {
-    return Json::parse(text, refuse_duplicates, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail("not valid JSON:{}", message.substr(message.find(']') + 1));
-  }
-}
-
 std::string text_of(const Json& value, std::string_view key) {
-  if (!value.is_string()) fail("\"{}\" must be text in quotes, not {}", key, value.dump());
+  if (!value.is_string()) fail("\"{}\" must be text in quotes, not {}", key, excerpt(value));
   return value.get<std::string>();
 }
 
 int64_t count_of(const Json& value, std::string_view key) {
-  const double number = value.is_number() ? value.get<double>() : 0;
-  if (number < 1 || number > 0x1p53 || number != std::floor(number)) {
-    fail("\"{}\" must be a positive whole number, not {}", key, value.dump());
-  }
-  return static_cast<int64_t>(number);
+  const int64_t count = whole_number(value).value_or(0);
+  if (count < 1) fail("\"{}\" must be a positive whole number, not {}", key, excerpt(value));
+  return count;
 }
 
 // Reads the figures that the object has, and refuses any key but theirs and the `others`.
@@ -93,7 +66,7 @@ void read_figures(const Json& object, const std::array<Figure<Owner>, N>& figure
         (number > 1 && allowed == Allowed::kShare)) {
       constexpr std::array kRanges = {"above 0", "of 0 or more", "above 0 and at most 1"};
       fail("\"{}\" must be a number {}, not {}", key, kRanges[static_cast<int>(allowed)],
-           item.value().dump());
+           excerpt(item.value()));
     }
     owner.*member = number;
   }
@@ -102,9 +75,7 @@ void read_figures(const Json& object, const std::array<Figure<Owner>, N>& figure
 Level read_level(const Json& object, int64_t inner_devices, bool outermost) {
   Level level;
   read_figures(object, kLevelFigures, {"name", "devices"}, level);
-  for (const char* key : {"bandwidth", "latency"}) {
-    if (!object.contains(key)) fail("\"{}\" is missing", key);
-  }
+  for (const char* key : {"bandwidth", "latency"}) required(object, key);
   if (object.contains("name")) level.name = text_of(object["name"], "name");
   if (level.pair_bandwidth == 0) level.pair_bandwidth = level.bandwidth;
   if (object.contains("devices")) {
@@ -164,7 +135,7 @@ Cluster Cluster::load(const std::string& preset_or_path) {
 }
 
 Cluster Cluster::from_json(std::string_view text) {
-  const Json object = parse(text);
+  const Json object = parse_json(text);
   const size_t base =
       object.contains("base") ? find_name("cluster", text_of(object["base"], "base"), preset_names()) : 0;
   Cluster cluster = presets()[base];

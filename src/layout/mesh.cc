@@ -164,10 +164,14 @@ std::string to_string(const Mesh& mesh) {
   for (const Mesh::Axis& axis : mesh.axes()) {
     text += fmt::format("{}{}={}", text.empty() ? "" : ",", axis.name, axis.size);
   }
-  const std::vector<int64_t>& ranks = mesh.rank_list();
+  return mesh.rank_list().empty() ? text : text + "@" + rank_list_text(mesh.rank_list());
+}
+
+std::string rank_list_text(std::span<const int64_t> ranks) {
+  std::string text;
   for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
     while (last + 1 < ranks.size() && ranks[last + 1] - 1 == ranks[last]) ++last;
-    text += fmt::format("{}{}", first == 0 ? '@' : ',', ranks[first]);
+    text += fmt::format("{}{}", first == 0 ? "" : ",", ranks[first]);
     if (last > first) text += fmt::format("-{}", ranks[last]);
   }
   return text;

@@ -32,8 +32,10 @@ bool is_exactly(int64_t outer, const Digit& digit) {
 }  // namespace
 
 Range block_of(Range within, int64_t block, int64_t value) {
-  if (value > within.size() / block) return {within.end, within.end};
-  const int64_t begin = within.begin + value * block;
+  int64_t skipped = 0;
+  if (__builtin_mul_overflow(value, block, &skipped) || skipped >= within.size())
+    return {within.end, within.end};
+  const int64_t begin = within.begin + skipped;
   return {begin, begin + std::min(block, within.end - begin)};
 }
 
@@ -42,8 +44,9 @@ int64_t count_held(std::span<const Digit> digits, int64_t size, int64_t position
   const Digit& digit = digits.front();
   const auto rest = digits.subspan(1);
   if (digit.is_local()) {
-    return size / digit.block * count_held(rest, digit.block, position) +
-           count_held(rest, size % digit.block, position);
+    const int64_t whole = size / digit.block, remainder = size % digit.block;
+    return (whole > 0 ? whole * count_held(rest, digit.block, position) : 0) +
+           (remainder > 0 ? count_held(rest, remainder, position) : 0);
   }
   return count_held(rest, block_of({0, size}, digit.block, digit.axis.coordinate(position)).size(), position);
 }

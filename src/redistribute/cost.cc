@@ -1,6 +1,7 @@
 #include "redistribute/cost.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "common/fail.h"
 
@@ -24,7 +25,7 @@ Pattern pattern_of(StepKind kind) {
 
 int64_t copies_in(const Grid& grid, const State& state) {
   int64_t copies = 1;
-  for (int atom = 0; atom < std::ssize(grid.atoms(state.side)); ++atom) {
+  for (int atom = 0; atom < grid.atom_count(state.side); ++atom) {
     if (state[atom] == kCopy) copies *= grid.atoms(state.side)[atom].count;
   }
   return copies;
@@ -41,17 +42,36 @@ int64_t collective_received(StepKind kind, int64_t group, int64_t part) {
 Timer::Timer(const RedistributeOptions& options, const Mesh& from, const Mesh& to)
     : cluster_(options.cluster != nullptr ? *options.cluster : Cluster::presets().front()),
       element_bytes_(options.element_bytes),
-      meshes_{&from, &to} {
+      source_(from) {
   if (options.element_bytes < 1) fail("an element cannot have {} bytes", options.element_bytes);
   const DeviceAxis whole = {1, from.size()};
   everyone_ = from.same_devices(to) ? cluster_.reach(from, {&whole, 1}) : cluster_.reach(from, to);
 }
 
-Reach Timer::reach(Side side, const std::vector<DeviceAxis>& axes) {
-  if (!is_layered()) return {{group_size(axes)}};
-  if (meshes_[side]->rank_list().empty()) return cluster_.reach(*meshes_[side], axes);
-  const auto [entry, is_new] = known_.try_emplace({side, axes});
-  if (is_new) entry->second = cluster_.reach(*meshes_[side], axes);
+void Timer::start_on(const Grid& grid) {
+  for (const Side side : {kSource, kTarget}) {
+    if (!is_layered() || atoms_[side] == grid.atoms(side)) continue;
+    atoms_[side] = grid.atoms(side);
+    known_[side].clear();
+    inside_[side] = {};
+    for (int atom = 0; atom < grid.atom_count(side); ++atom) {
+      const int crossed = cluster_.reach(grid.end(side).mesh(), {&atoms_[side][atom], 1}).outermost;
+      for (int level = crossed + 1; level < Reach::kMaxLevels; ++level) inside_[side][level] |= 1U << atom;
+    }
+  }
+}
+
+const Reach& Timer::reach(const Grid& grid, AtomSet atoms, Side side) {
+  if (!is_layered()) {
+    flat_.joined[0] = 1;
+    for (; atoms != 0; atoms &= atoms - 1) flat_.joined[0] *= grid.atoms(side)[std::countr_zero(atoms)].count;
+    return flat_;
+  }
+  const auto [entry, is_new] = known_[side].try_emplace(atoms);
+  if (is_new) {
+    grid.axes_of(atoms, side, axes_);
+    entry->second = cluster_.reach(grid.end(side).mesh(), axes_);
+  }
   return entry->second;
 }
 

@@ -4,7 +4,7 @@
 #include "redistribute/grid.h"
 #include "shardplan/redistribute/redistribute.h"
 
-#include <map>
+#include <unordered_map>
 
 namespace shardplan {
 
@@ -21,8 +21,15 @@ class Timer {
   // Whether any two of the devices are further apart than the innermost level.
   bool is_layered() const { return everyone_.outermost > 0; }
   const Reach& everyone() const { return everyone_; }
-  Reach reach(Side side, const std::vector<DeviceAxis>& axes);
+  Reach reach(std::span<const DeviceAxis> source_axes) const { return cluster_.reach(source_, source_axes); }
+  // Remembers its answers for as long as the grids that it is shown have the same atoms.
+  void start_on(const Grid& grid);
+  const Reach& reach(const Grid& grid, AtomSet atoms, Side side);
+  // The atoms whose groups stay inside the levels below this one.
+  AtomSet atoms_inside(int level, Side side) const { return inside_[side][level]; }
 
+  // No step that communicates takes less.
+  double least_seconds() const { return cluster_.collective_latency; }
   double local_seconds(int64_t elements) const;
   double seconds(StepKind kind, const Reach& reach, int64_t received) const;
   // A permute or an exchange from `a` to `b`, which is also slow if few devices must serve many.
@@ -32,10 +39,13 @@ class Timer {
  private:
   const Cluster& cluster_;
   double element_bytes_;
-  std::array<const Mesh*, 2> meshes_;
+  const Mesh& source_;
   Reach everyone_;
-  // With a rank list, finding a reach takes a pass over the devices.
-  std::map<std::pair<Side, std::vector<DeviceAxis>>, Reach> known_;
+  Reach flat_;
+  std::array<std::vector<DeviceAxis>, 2> atoms_;
+  std::array<std::unordered_map<AtomSet, Reach>, 2> known_;
+  std::array<std::array<AtomSet, Reach::kMaxLevels>, 2> inside_ = {};
+  std::vector<DeviceAxis> axes_;  // Scratch.
 };
 
 }  // namespace shardplan

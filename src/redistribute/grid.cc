@@ -35,6 +35,14 @@ int64_t count_needed(DeviceAxis axis, int64_t blocks) {
   return axis.count / parts;
 }
 
+// The smallest block made of whole blocks of both digits. If there is none within them, the larger of theirs.
+int64_t common_block(const Digit& a, const Digit& b) {
+  if (a.block < b.block) return common_block(b, a);
+  if (a.block == b.block || a.block % b.block == 0) return a.block;
+  const int64_t factor = b.block / std::gcd(a.block, b.block);
+  return factor < a.axis.count ? a.block * factor : a.block;
+}
+
 // The part of a digit that counts blocks of a larger size. Its count is 0 if there is no such part.
 DeviceAxis major_part(const Digit& digit, int64_t block) {
   if (block == digit.block) return digit.axis;
@@ -128,14 +136,14 @@ Place Grid::add_piece(const Piece& piece) {
   return static_cast<Place>(pieces_.size() - 1);
 }
 
-// Walks down both chains. The digit with the larger blocks takes the major part of the other, if it can.
+// Walks down both chains, taking off the major part that their first digits have in common.
 void Grid::cut_index() {
   for (const Side side : kSides) digits_[side] = chains_[side]->digits;
   std::array<std::span<Digit>, 2> rest = {digits_[kSource], digits_[kTarget]};
   while (!rest[kSource].empty()) {
-    const int64_t block = std::max(rest[kSource][0].block, rest[kTarget][0].block);
+    const int64_t block = common_block(rest[kSource][0], rest[kTarget][0]);
     const DeviceAxis from = major_part(rest[kSource][0], block), to = major_part(rest[kTarget][0], block);
-    if (from.count == 0 || to.count == 0 || (from.stride != 0 && to.stride != 0 && from.count != to.count)) {
+    if (from.count < 2 || to.count < 2 || (from.stride != 0 && to.stride != 0 && from.count != to.count)) {
       cut_conflict(rest);
       continue;
     }
@@ -270,8 +278,7 @@ void Grid::cut_devices() {
 }
 
 bool Grid::is_ambiguous() const {
-  return !common_atoms_ ||
-         (empty_tiles_ && !std::has_single_bit(static_cast<uint64_t>(end(kSource).mesh().size())));
+  return empty_tiles_ && !std::has_single_bit(static_cast<uint64_t>(end(kSource).mesh().size()));
 }
 
 void Grid::mark_irregular_pieces() {
@@ -297,6 +304,7 @@ void Grid::place_atoms(Side side) {
   state.side = common_atoms_ ? kSource : side;
   state.places.fill(kCopy);
   const std::vector<DeviceAxis>& all = atoms(side);
+  atom_counts_[side] = static_cast<int>(all.size());
   const auto place_within = [&](std::span<const DeviceAxis> axes, Place place) {
     for (const DeviceAxis& axis : axes) {
       for (int atom = 0; atom < std::ssize(all); ++atom) {

@@ -76,6 +76,7 @@ class Grid {
   const TensorLayout& end(Side side) const { return *chains_[side]->layout; }
   const State& state(Side side) const { return states_[side]; }
   const std::vector<DeviceAxis>& atoms(Side side) const { return atoms_[common_atoms_ ? kSource : side]; }
+  int atom_count(Side side) const { return atom_counts_[side]; }
   const Piece& piece(Place place) const { return pieces_[place]; }
   bool common_atoms() const { return common_atoms_; }
   bool has_conflict() const { return conflicts_ > 0; }
@@ -90,7 +91,7 @@ class Grid {
 
   // The largest buffer.
   int64_t tile(const State& state) const;
-  // The most that one device's tile in `a` shares with another's in `b`.
+  // What the first device keeps from `a` to `b`. Without conflicts, no two tiles share more.
   int64_t largest_part(const State& a, const State& b) const;
   // The most elements that any device holds in `b` and not in `a`.
   int64_t most_missing(const State& a, const State& b) const;
@@ -128,10 +129,12 @@ class Grid {
   std::vector<Place> order_;  // Major first.
   std::vector<Place> spares_;
   std::array<std::vector<DeviceAxis>, 2> atoms_;  // Minor first.
+  std::array<int, 2> atom_counts_ = {};
   std::array<State, 2> states_ = {};
   // Scratch.
   std::vector<int64_t> boundaries_;
   mutable std::array<std::vector<Digit>, 2> digits_;
+  mutable std::vector<int8_t> dealers_;  // The atom on each piece.
 };
 
 // One pair of layouts, which must outlive it, on a grid of their own.

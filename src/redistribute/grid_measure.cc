@@ -10,32 +10,36 @@ namespace shardplan {
 bool Grid::occupies(const State& a, Place place) const {
   if (!is_piece(place)) return false;
   const int16_t conflict = pieces_[place].conflict;
-  return std::any_of(a.places.begin(), a.places.begin() + std::ssize(atoms(a.side)), [&](Place other) {
+  return std::any_of(a.places.begin(), a.places.begin() + atom_count(a.side), [&](Place other) {
     return other == place || (conflict != 0 && is_piece(other) && pieces_[other].conflict == -conflict);
   });
 }
 
 void Grid::list_digits(const State& state, std::vector<Digit>& digits) const {
   const std::vector<DeviceAxis>& all = atoms(state.side);
-  const auto last = state.places.begin() + std::ssize(all);
   digits.clear();
+  dealers_.assign(pieces_.size(), -1);
+  std::array<uint32_t, 2> runs = {};  // Of conflicts, on each side. Each has an atom, so there are few.
   for (int atom = 0; atom < std::ssize(all); ++atom) {
     if (state[atom] == kIdle) digits.push_back({elements_, all[atom]});
+    if (!is_piece(state[atom])) continue;
+    dealers_[state[atom]] = static_cast<int8_t>(atom);
+    const int conflict = pieces_[state[atom]].conflict;
+    runs[conflict < 0] |= 1U << std::abs(conflict);
   }
+  // Digits are joined where they can be, since that makes counting faster.
   for (const Place place : order_) {
     const Piece& piece = pieces_[place];
-    const auto on_this_run = [&](Place other) {
-      return is_piece(other) && pieces_[other].conflict == piece.conflict;
-    };
-    if (piece.conflict != 0 && std::none_of(state.places.begin(), last, on_this_run)) continue;
-    const auto atom = std::find(state.places.begin(), last, place);
-    if (atom != last) {
-      digits.push_back({piece.block, all[atom - state.places.begin()]});
-    } else if (!digits.empty() && digits.back().is_local() && digits.back().block % piece.block == 0) {
-      digits.back().block = piece.block;
-    } else {
-      digits.push_back({piece.block});
+    if (piece.conflict != 0 && !has(runs[piece.conflict < 0], std::abs(piece.conflict))) continue;
+    Digit digit = {piece.block};
+    if (dealers_[place] >= 0) digit.axis = all[dealers_[place]];
+    if (!digits.empty() && digits.back().axis.stride == digit.axis.span() &&
+        (digit.is_local() ? digits.back().block % piece.block == 0
+                          : digits.back().block == piece.block * piece.count)) {
+      digit.axis.count *= digits.back().axis.count;
+      digits.pop_back();
     }
+    digits.push_back(digit);
   }
   while (!digits.empty() && digits.back().is_local()) digits.pop_back();
 }
@@ -55,15 +59,16 @@ int64_t Grid::tile(const State& state) const {
 }
 
 int64_t Grid::largest_part(const State& a, const State& b) const {
-  // The first device holds the first block of every piece, and no block is larger than the first.
   int64_t ways = 1;
   bool regular = true;
-  for (int atom = 0; atom < std::ssize(atoms(b.side)); ++atom) {
-    if (!is_piece(b[atom]) || occupies(a, b[atom])) continue;
-    ways *= pieces_[b[atom]].count;
-    regular &= pieces_[b[atom]].regular;
+  for (int atom = 0; atom < atom_count(b.side); ++atom) {
+    if (!is_piece(b[atom]) || a[atom] == b[atom]) continue;
+    const Piece& piece = pieces_[b[atom]];
+    if (piece.conflict == 0 && occupies(a, b[atom])) continue;
+    ways *= piece.count;
+    regular &= piece.regular;
   }
-  if (even_ || regular) return tile(a) / ways;
+  if (regular) return tile(a) / ways;
   list_digits(a, digits_[kSource]);
   list_digits(b, digits_[kTarget]);
   return count_shared({digits_[kSource], 0}, {digits_[kTarget], 0}, elements_);
@@ -71,7 +76,7 @@ int64_t Grid::largest_part(const State& a, const State& b) const {
 
 AtomSet Grid::crossed(const State& a, const State& b) const {
   AtomSet crossed = 0;
-  for (int atom = 0; atom < std::ssize(atoms(a.side)); ++atom) {
+  for (int atom = 0; atom < atom_count(a.side); ++atom) {
     // A device reads from its own copy of the source, unless all who need a tile would then read the same
     // one.
     if (a[atom] != b[atom] && (splits(a[atom]) || occupies(a, b[atom]))) crossed |= 1U << atom;
@@ -81,42 +86,43 @@ AtomSet Grid::crossed(const State& a, const State& b) const {
 
 int64_t Grid::most_missing(const State& a, const State& b) const {
   if (!is_regular()) return most_missing_by_device(a, b);
-  for (int atom = 0; atom < std::ssize(atoms(a.side)); ++atom) {
+  for (int atom = 0; atom < atom_count(a.side); ++atom) {
     // Where two atoms deal out one piece, a device whose coordinates differ keeps nothing.
     if (a[atom] != b[atom] && occupies(a, b[atom])) return tile(b);
   }
   return tile(b) - largest_part(a, b);
 }
 
+// Blocks never grow along an axis. So along most atoms the neediest device is known to be the first or the
+// last, and only the others are searched.
 int64_t Grid::most_missing_by_device(const State& a, const State& b) const {
   const Mesh& from_mesh = end(kSource).mesh();
   const Mesh& to_mesh = end(kTarget).mesh();
-  // Only some atoms can make a difference. The likeliest to leave a device with nothing vary fastest.
-  std::array<DeviceAxis, kMaxAtoms> varied;
-  auto first = varied.end();
-  if (common_atoms_) {
-    const auto irregular = [&](Place place) {
-      return place == kIdle || (is_piece(place) && !pieces_[place].regular);
-    };
-    for (const bool contested : {true, false}) {
-      for (int atom = 0; atom < std::ssize(atoms(kSource)); ++atom) {
-        const bool contests = a[atom] != b[atom] && (occupies(a, b[atom]) || occupies(b, a[atom]));
-        if (contests != contested || !(contests || irregular(a[atom]) || irregular(b[atom]))) continue;
-        *--first = atoms(kSource)[atom];
-      }
+  std::array<DeviceAxis, kMaxAtoms> searched = {{{1, to_mesh.size()}}};
+  size_t count = common_atoms_ ? 0 : 1;
+  int64_t start = 0;
+  const auto ragged = [&](Place place) {
+    return place == kIdle || (is_piece(place) && !pieces_[place].regular);
+  };
+  for (int atom = 0; common_atoms_ && atom < atom_count(kSource); ++atom) {
+    if (a[atom] == b[atom]) continue;
+    const DeviceAxis axis = atoms(kSource)[atom];
+    if (occupies(a, b[atom]) || occupies(b, a[atom]) || (ragged(a[atom]) && ragged(b[atom]))) {
+      searched[count++] = axis;
+    } else if (ragged(a[atom])) {
+      start += axis.span() - axis.stride;
     }
-  } else {
-    *--first = {1, to_mesh.size()};
   }
-  const std::span<const DeviceAxis> axes(first, varied.end());
+  const auto axes = std::span(searched).first(count);
 
-  const int64_t largest = tile(b);
   list_digits(a, digits_[kSource]);
   list_digits(b, digits_[kTarget]);
+  const int64_t largest = count_held(digits_[kTarget], elements_, 0);
   int64_t most = 0;
-  for (int64_t index = group_size(axes); index-- > 0 && most < largest;) {
-    const int64_t position = position_in_group(group_size(axes) - 1 - index, axes);
-    const int64_t needed = even_ ? largest : count_held(digits_[kTarget], elements_, position);
+  for (int64_t index = 0, size = group_size(axes); index < size && most < largest; ++index) {
+    const int64_t position = start + position_in_group(index, axes);
+    const int64_t needed =
+        even_ || position == 0 ? largest : count_held(digits_[kTarget], elements_, position);
     if (needed <= most) continue;
     const auto before = common_atoms_ ? position : from_mesh.position_of(to_mesh.rank_at(position));
     const int64_t kept =
@@ -146,7 +152,7 @@ TensorLayout Grid::layout_of(const State& state) const {
   if (!dims) dims = flat.cut(end(kTarget).shape());
   if (!dims) dims = {flat};
   std::vector<DeviceAxis> pending;
-  for (int atom = 0; atom < std::ssize(atoms(state.side)); ++atom) {
+  for (int atom = 0; atom < atom_count(state.side); ++atom) {
     if (state[atom] == kPending || state[atom] == kKept) pending.push_back(atoms(state.side)[atom]);
   }
   return {end(state.side).mesh(), *std::move(dims), std::move(pending), end(kSource).merge()};

@@ -34,17 +34,16 @@ int64_t count_common(Cursor a, Cursor b) {
   if (b.done() || (!a.done() && a.digit().block < b.digit().block)) std::swap(a, b);
   if (a.done()) return b.count_below(end) - b.count_below(begin);
 
-  // Go through the larger blocks. Between the first and the last, they meet the smaller ones in a cycle.
+  // Go through the larger blocks. Those that lie wholly in the range meet the smaller ones in a cycle.
   const int64_t size = a.digit().block;
-  const int64_t first = (begin - a.block.begin) / size, last = (end - 1 - a.block.begin) / size;
-  int64_t count = count_common(a.at(first), b);
-  if (last == first) return count;
-  const int64_t between = last - first - 1;
-  const int64_t cycle = b.digit().block / std::gcd(size, b.digit().block);
-  for (int64_t i = 0; i < std::min(cycle, between); ++i) {
-    count += ceil_div(between - i, cycle) * count_common(a.at(first + 1 + i), b);
+  const int64_t first = ceil_div(begin - a.block.begin, size), last = (end - a.block.begin) / size;
+  int64_t count = a.block.begin + first * size > begin ? count_common(a.at(first - 1), b) : 0;
+  if (last < first) return count;
+  const int64_t cycle = size % b.digit().block == 0 ? 1 : b.digit().block / std::gcd(size, b.digit().block);
+  for (int64_t i = 0; i < std::min(cycle, last - first); ++i) {
+    count += ceil_div(last - first - i, cycle) * count_common(a.at(first + i), b);
   }
-  return count + count_common(a.at(last), b);
+  return a.block.begin + last * size < end ? count + count_common(a.at(last), b) : count;
 }
 
 // Lists the tiles whose leading digits allow them an index in `wanted`.

@@ -67,7 +67,8 @@ std::vector<double> price_table(std::span<const TensorLayout> from, std::span<co
   const auto price = [&](const Chain& source, const Chain& target) {
     if (source.elements > 0) {
       const Route& route = router.find(source, target);
-      if (!route.hops().empty() && !router.grid().is_ambiguous()) return route.seconds();
+      if (!route.hops().empty() && router.grid().common_atoms() && !router.grid().is_ambiguous())
+        return route.seconds();
     }
     return redistribute(*source.layout, *target.layout, options).seconds;
   };

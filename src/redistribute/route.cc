@@ -1,16 +1,27 @@
 #include "redistribute/route.h"
 
 #include <algorithm>
+#include <limits>
 #include <tuple>
 
 namespace shardplan {
+namespace {
 
-void Route::restart() {
+// Times within this factor are a tie.
+constexpr double kAsFast = 1 + 1e-6;
+
+}  // namespace
+
+void Route::restart(const Route* rival) {
+  constexpr size_t kUsualHops = 8;
+  given_up_ = false;
+  most_seconds_ = rival != nullptr && for_time_ ? rival->weighted_seconds() * kAsFast
+                                                : std::numeric_limits<double>::max();
   now_ = grid_->state(kSource);
-  first_tile_ = grid_->tile(now_);
+  first_tile_ = rival != nullptr ? rival->first_tile_ : grid_->tile(now_);
   totals_ = {first_tile_, first_tile_};
   hops_.clear();
-  hops_.reserve(8);
+  hops_.reserve(kUsualHops);
   spare_counts_.clear();
 }
 
@@ -21,15 +32,10 @@ Place Route::spare_for(int atom, Side side) {
   return place;
 }
 
-Reach Route::reach(AtomSet atoms, Side side) {
-  grid_->axes_of(atoms, side, axes_);
-  return timer_->reach(side, axes_);
-}
-
 AtomSet Route::changed(const State& next) const {
   AtomSet atoms = 0;
-  for (int atom = 0; atom < std::ssize(grid_->atoms(now_.side)); ++atom) {
-    if (now_[atom] != next[atom]) atoms |= 1U << atom;
+  for (int atom = 0; atom < grid_->atom_count(now_.side); ++atom) {
+    atoms |= static_cast<AtomSet>(now_[atom] != next[atom]) << atom;
   }
   return atoms;
 }
@@ -41,17 +47,22 @@ void Route::add(StepKind kind, const State& next, int64_t tile, int64_t received
   totals_.peak = std::max(totals_.peak, tile);
   totals_.received = checked_add(totals_.received, received);
   totals_.collectives += communicates(kind) ? 1 : 0;
-  totals_.exchanges += kind == StepKind::kExchange ? 1 : 0;
 }
 
 void Route::go(StepKind kind, const State& next) {
-  if (next == now_) return;
+  const AtomSet atoms = changed(next);
+  if (given_up_ || (atoms == 0 && next.side == now_.side)) return;
   if (kind == StepKind::kSlice) return slice(next);
-  if (kind == StepKind::kPermute || kind == StepKind::kExchange) return point_to_point(kind, next);
-  if (kind == StepKind::kAllToAll || objective_ == Objective::kTraffic || !timer_->is_layered()) {
-    return collective(kind, next);
+  if (kind == StepKind::kPermute || kind == StepKind::kExchange) {
+    point_to_point(kind, next);
+  } else if (seconds() + timer_->least_seconds() > most_seconds_) {
+    give_up();
+  } else if (kind != StepKind::kAllToAll && for_time_ && timer_->is_layered()) {
+    level_by_level(kind, next);
+  } else {
+    collective(kind, next, atoms);
   }
-  level_by_level(kind, next);
+  given_up_ |= seconds() > most_seconds_;
 }
 
 void Route::slice(const State& next) {
@@ -64,8 +75,8 @@ void Route::embed(const State& target) {
   add(StepKind::kSlice, target, tile, 0, timer_->local_seconds(tile));
 }
 
-void Route::collective(StepKind kind, const State& next) {
-  const Reach group = reach(changed(next), now_.side);
+void Route::collective(StepKind kind, const State& next, AtomSet atoms) {
+  const Reach& group = timer_->reach(*grid_, atoms, now_.side);
   const int64_t tile = grid_->tile(next);
   const int64_t part =
       kind == StepKind::kAllToAll ? grid_->largest_part(now_, next) : std::min(totals_.tile, tile);
@@ -77,46 +88,54 @@ void Route::collective(StepKind kind, const State& next) {
 void Route::level_by_level(StepKind kind, const State& next) {
   const AtomSet atoms = changed(next);
   const int outermost = level_of(atoms, now_.side);
+  const AtomSet inner = atoms & timer_->atoms_inside(outermost, now_.side);
+  if (inner == 0 || inner == atoms) return collective(kind, next, atoms);
   State between = kind == StepKind::kAllGather ? next : now_;
-  AtomSet inner = 0;
-  for (int atom = 0; atom < kMaxAtoms && outermost > 0; ++atom) {
-    if (!has(atoms, atom) || level_of(1U << atom, now_.side) >= outermost) continue;
-    inner |= 1U << atom;
+  for (int atom = grid_->atom_count(now_.side) - 1; atom >= 0; --atom) {
+    if (!has(inner, atom)) continue;
     between[atom] = kind == StepKind::kAllGather       ? now_[atom]
                     : kind == StepKind::kReduceScatter ? next[atom]
                                                        : spare_for(atom, now_.side);
   }
-  if (inner == 0 || inner == atoms) return collective(kind, next);
 
   const auto start = std::tuple(now_, totals_, hops_.size());
   const auto undo = [&] {
     std::tie(now_, totals_, std::ignore) = start;
     hops_.resize(std::get<2>(start));
   };
-  collective(kind, next);
+  collective(kind, next, atoms);
   const double flat = seconds();
   undo();
   if (kind == StepKind::kAllReduce) {
-    go(StepKind::kReduceScatter, between);
+    level_by_level(StepKind::kReduceScatter, between);
     for (int atom = 0; atom < kMaxAtoms; ++atom) {
       if (!has(inner, atom)) between[atom] = next[atom];
     }
   }
-  go(kind, between);
-  go(kind == StepKind::kAllReduce ? StepKind::kAllGather : kind, next);
+  level_by_level(kind, between);
+  level_by_level(kind == StepKind::kAllReduce ? StepKind::kAllGather : kind, next);
   if (seconds() < flat) return;
   undo();
-  collective(kind, next);
+  collective(kind, next, atoms);
 }
 
 void Route::point_to_point(StepKind kind, const State& next) {
+  const int64_t tile = grid_->tile(next);
+  const Reach& group =
+      grid_->common_atoms() ? timer_->reach(*grid_, grid_->crossed(now_, next), kSource) : timer_->everyone();
+  // The exact figure can take a search over devices, so first see whether the first device alone rules this
+  // out.
+  if (for_time_ && !grid_->is_regular() && grid_->common_atoms()) {
+    const int64_t least = tile - grid_->largest_part(now_, next);
+    if (least > 0 && seconds() + timer_->seconds(kind, group, least) > most_seconds_) return give_up();
+  }
   const int64_t missing = grid_->most_missing(now_, next);
   if (missing == 0) return slice(next);
-  const int64_t tile = grid_->tile(next);
   const int64_t received = kind == StepKind::kPermute ? tile : missing;
-  const Reach group = grid_->common_atoms() ? reach(grid_->crossed(now_, next), kSource) : timer_->everyone();
   add(kind, next, tile, received, timer_->seconds(kind, group, received, *grid_, now_, next));
 }
+
+bool Route::takes(StepKind kind) const { return std::ranges::find(hops_, kind, &Hop::kind) != hops_.end(); }
 
 double Route::seconds() const {
   double sum = 0;
@@ -131,15 +150,14 @@ double Route::weighted_seconds() const {
 }
 
 bool Route::better_than(const Route& other) const {
-  const auto rank = [](const Route& route) {
-    const Totals& totals = route.totals_;
-    return std::tuple(totals.received, totals.peak, totals.collectives, totals.exchanges, route.hops_.size());
-  };
   const double own = weighted_seconds(), others = other.weighted_seconds();
-  constexpr double kAboutAsFast = 1.02;
-  const bool time_decides =
-      objective_ == Objective::kTime && (own * kAboutAsFast < others || others * kAboutAsFast < own);
-  return time_decides || rank(*this) == rank(other) ? own < others : rank(*this) < rank(other);
+  if (for_time_ && (own * kAsFast < others || others * kAsFast < own)) return own < others;
+  const auto rank = [](const Route& route, double seconds) {
+    const Totals& totals = route.totals_;
+    return std::tuple(totals.received, totals.peak, totals.collectives, route.takes(StepKind::kExchange),
+                      route.hops_.size(), seconds);
+  };
+  return rank(*this, own) < rank(other, others);
 }
 
 }  // namespace shardplan

@@ -26,12 +26,14 @@ Router::Router(const RedistributeOptions& options, const Mesh& from, const Mesh&
 
 const Route& Router::find(const Chain& source, const Chain& target) {
   grid_.reset(source, target);
+  timer_.start_on(grid_);
   survey();
   found_ = false;
-  for (const Shrink shrink : {Shrink::kToTarget, Shrink::kNotPending, Shrink::kAllPending, Shrink::kAll}) {
+  for (const Shrink shrink :
+       {Shrink::kToTarget, Shrink::kNotPending, Shrink::kAllPending, Shrink::kNearCopies, Shrink::kAll}) {
     if (is_worth_trying(shrink)) try_routes(shrink);
   }
-  if (options_.portable && !(found_ && grid_.is_regular() && survey_.waiting == 0)) consider(by_gathering());
+  if (options_.portable && !(found_ && grid_.is_regular() && survey_.waiting == 0)) by_gathering();
   return best_;
 }
 
@@ -58,6 +60,10 @@ void Router::survey() {
       survey_.direct |= bit;
     }
   }
+  if (!is_layered()) return;
+  const AtomSet working = survey_.pending | survey_.waiting | survey_.moving | survey_.gathered;
+  const int crossed = grid_.common_atoms() ? route_.level_of(working, kSource) : timer_.everyone().outermost;
+  survey_.near_copies = survey_.copies & ~survey_.direct & timer_.atoms_inside(crossed, kSource);
 }
 
 bool Router::is_worth_trying(Shrink shrink) const {
@@ -71,33 +77,44 @@ bool Router::is_worth_trying(Shrink shrink) const {
       return true;
     case Shrink::kAllPending:
       return unplaced != 0 && (moves || (scattered | survey_.gathered) != 0);
+    case Shrink::kNearCopies:
+      return survey_.near_copies != 0;
     case Shrink::kAll:
-      // An exchange gains nothing from a smaller start, except on the way across slow links.
-      return (survey_.copies & ~survey_.direct) != 0 &&
-             (survey_.pending != 0 || (moves && (options_.portable || (for_time && timer_.is_layered()))));
+      return (survey_.copies & ~survey_.direct) != 0 && (survey_.pending != 0 || (moves && may_move_twice()));
   }
   return false;
 }
 
 void Router::try_routes(Shrink shrink) {
-  const bool layered = options_.objective == Objective::kTime && timer_.is_layered();
-  // One exchange beats several collectives, unless links differ.
-  const bool exchange_wins = !options_.portable && !layered;
   const bool blocked = !grid_.common_atoms() || survey_.waiting != 0;
-  if (grid_.common_atoms() && !(blocked && exchange_wins)) consider(by_all_to_alls(shrink));
-  if (blocked) consider(by_permute(shrink));
-  if (options_.portable) return;
-  const bool has_one_move = !blocked && (survey_.moving == 0 || survey_.gathered == 0);
-  if (has_one_move && grid_.is_regular() && survey_.pending == 0) return;
-  consider(by_exchange(shrink, false));
-  if (layered) consider(by_exchange(shrink, true));
+  if (!blocked) by_all_to_alls(shrink);
+  // One collective already moves no more than it must.
+  const bool one_collective =
+      !blocked && survey_.pending == 0 && (survey_.moving == 0 || survey_.gathered == 0);
+  if (one_collective && grid_.is_regular()) return;
+  // An exchange that moves nothing becomes a slice, which is portable.
+  const bool exchange_differs = shrink == Shrink::kToTarget || survey_.pending != 0;
+  if (exchange_differs && (!options_.portable || !grid_.is_regular())) by_exchange(shrink, false);
+  if (exchange_differs && !options_.portable && is_layered()) by_exchange(shrink, true);
+  if (blocked) by_permute(shrink);
+  if (blocked && grid_.common_atoms() && may_move_twice()) by_all_to_alls(shrink);
 }
 
-void Router::consider(bool complete) {
-  const auto is_all_to_all = [](const Route::Hop& hop) { return hop.kind == StepKind::kAllToAll; };
-  // Its groups could come out larger than planned, and an exchange cannot.
-  if (!options_.portable && grid_.is_ambiguous() && std::ranges::any_of(route_.hops(), is_all_to_all)) return;
-  if (!complete || (found_ && !route_.better_than(best_))) return;
+bool Router::is_layered() const { return options_.objective == Objective::kTime && timer_.is_layered(); }
+
+// Two collectives never receive less than one exchange, so they can only win where the time is in the bytes.
+bool Router::may_move_twice() const {
+  if (options_.portable) return true;
+  return options_.objective == Objective::kTime &&
+         (is_layered() || best_.seconds() > 3 * timer_.least_seconds());
+}
+
+void Router::finish() {
+  if (route_.has_given_up() || (found_ && !route_.better_than(best_))) return;
+  // In an ambiguous grid, the groups of an all-to-all could come out larger than planned.
+  if (options_.portable ? route_.takes(StepKind::kExchange)
+                        : grid_.is_ambiguous() && route_.takes(StepKind::kAllToAll))
+    return;
   std::swap(route_, best_);
   found_ = true;
 }
@@ -105,7 +122,9 @@ void Router::consider(bool complete) {
 Place Router::first_place(int atom, Shrink shrink, Place wanted) {
   const bool pending = has(survey_.pending, atom);
   if (splits(wanted)) return pending && shrink == Shrink::kNotPending ? kCopy : wanted;
-  if (shrink < (pending ? Shrink::kAllPending : Shrink::kAll)) return kCopy;
+  const bool spreads = shrink == Shrink::kAll || (shrink == Shrink::kAllPending && pending) ||
+                       (shrink == Shrink::kNearCopies && has(survey_.near_copies, atom));
+  if (!spreads) return kCopy;
   const Place spare = route_.spare_for(atom, kSource);
   return spare == kIdle ? kCopy : spare;
 }
@@ -154,8 +173,8 @@ void Router::close() {
 }
 
 // The first all-to-all clears the pieces that the target needs, and the second fills them.
-bool Router::by_all_to_alls(Shrink shrink) {
-  route_.restart();
+void Router::by_all_to_alls(Shrink shrink) {
+  start();
   open(shrunk(shrink));
   const State& goal = grid_.state(kTarget);
   const int atoms = atom_count(kSource);
@@ -185,13 +204,13 @@ bool Router::by_all_to_alls(Shrink shrink) {
     route_.go(kind, next);
   }
   close();
-  return true;
+  finish();
 }
 
 // Makes the target's tiles on whichever devices can make them cheaply, then sends each to its owner.
-bool Router::by_permute(Shrink shrink) {
-  route_.restart();
-  const State &start = grid_.state(kSource), &goal = grid_.state(kTarget);
+void Router::by_permute(Shrink shrink) {
+  start();
+  const State &source = grid_.state(kSource), &goal = grid_.state(kTarget);
   const auto &from_atoms = grid_.atoms(kSource), &to_atoms = grid_.atoms(kTarget);
 
   AtomSet unmade = 0;  // The target's atoms whose pieces are not split yet.
@@ -202,28 +221,26 @@ bool Router::by_permute(Shrink shrink) {
     const int other = pick(unmade, to_atoms, from_atoms[atom].count, atom);
     return other < 0 ? kCopy : goal[other];
   };
-  State next = start;
+  State next = source;
   for (int atom = atom_count(kSource) - 1; atom >= 0; --atom) {
-    if (!is_free(start[atom])) continue;
-    if (has(survey_.pending, atom) && shrink == Shrink::kNotPending) return false;
+    if (!is_free(source[atom])) continue;
+    if (has(survey_.pending, atom) && shrink == Shrink::kNotPending) return;
     next[atom] = first_place(atom, shrink, has(survey_.direct, atom) ? goal[atom] : take_unmade(atom));
   }
-  const bool exchange_wins =
-      !options_.portable && !(options_.objective == Objective::kTime && timer_.is_layered());
-  if (exchange_wins && (unmade != 0 || grid_.has_conflict())) return false;
+  if ((unmade != 0 || grid_.has_conflict()) && !may_move_twice()) return;
   open(next);
 
   // One all-to-all leaves the conflicts and makes the remaining pieces.
   for (const bool in_conflict : {true, false}) {
     for (int atom = atom_count(kSource) - 1; atom >= 0; --atom) {
-      if (!is_piece(start[atom]) || grid_.piece(start[atom]).split_in(kTarget)) continue;
-      if ((grid_.piece(start[atom]).conflict != 0) != in_conflict) continue;
+      if (!is_piece(source[atom]) || grid_.piece(source[atom]).split_in(kTarget)) continue;
+      if ((grid_.piece(source[atom]).conflict != 0) != in_conflict) continue;
       const Place wanted = take_unmade(atom);
       if (wanted != kCopy || in_conflict)
         next[atom] = wanted != kCopy ? wanted : route_.spare_for(atom, kSource);
     }
   }
-  if (unmade != 0) return false;
+  if (unmade != 0) return;
   route_.go(StepKind::kAllToAll, next);
 
   // The pieces that the target leaves local go to its atoms that wait for a conflict's piece, or hold copies.
@@ -240,20 +257,20 @@ bool Router::by_permute(Shrink shrink) {
       landed[atom] = other < 0 ? kCopy : next[other];
     }
   }
-  if (extra != 0) return false;
+  if (extra != 0) return;
   route_.go(StepKind::kPermute, landed);
   for (int atom = 0; atom < atom_count(kTarget); ++atom) {
     if (splits(goal[atom]) && splits(landed[atom])) landed[atom] = goal[atom];
   }
   route_.go(StepKind::kAllToAll, landed);
   close();
-  return true;
+  finish();
 }
 
 // With `gather_after`, devices that will hold copies and are close to each other each fetch a part, and
 // share.
-bool Router::by_exchange(Shrink shrink, bool gather_after) {
-  route_.restart();
+void Router::by_exchange(Shrink shrink, bool gather_after) {
+  start();
   if (survey_.pending != 0) open(shrunk(shrink));
   const State &now = route_.now(), &goal = grid_.state(kTarget);
   const auto can_stay = [&](int atom) {
@@ -268,21 +285,21 @@ bool Router::by_exchange(Shrink shrink, bool gather_after) {
                                              : timer_.everyone().outermost;
     bool gathers = false;
     for (int atom = atom_count(kTarget) - 1; atom >= 0 && crossed > 0; --atom) {
-      if (goal[atom] != kCopy || route_.level_of(1U << atom, goal.side) >= crossed) continue;
+      if (goal[atom] != kCopy || !has(timer_.atoms_inside(crossed, kTarget), atom)) continue;
       landed[atom] = can_stay(atom) ? now[atom] : route_.spare_for(atom, kTarget);
       if (landed[atom] == kIdle) landed[atom] = kCopy;
       gathers |= landed[atom] != kCopy;
     }
-    if (!gathers) return false;
+    if (!gathers) return;
   }
   route_.go(StepKind::kExchange, landed);
   close();
-  return true;
+  finish();
 }
 
 // The last resort, which needs no spare pieces and no more devices on one side than on the other.
-bool Router::by_gathering() {
-  route_.restart();
+void Router::by_gathering() {
+  start();
   open(shrunk(Shrink::kToTarget));
   const State& goal = grid_.state(kTarget);
   State next = route_.now();
@@ -302,7 +319,7 @@ bool Router::by_gathering() {
     route_.go(StepKind::kPermute, landed);
   }
   close();
-  return true;
+  finish();
 }
 
 }  // namespace shardplan

@@ -26,19 +26,23 @@ class Router {
     kNotPending,  // Slices where the target does, and reduces without scattering.
     kToTarget,    // Also scatters where the target splits.
     kAllPending,  // Scatters every reduction.
-    kAll,         // Also slices over every axis of copies.
+    kNearCopies,  // As kToTarget, and slices over the copies that are nearer than the data has to go.
+    kAll,         // Scatters every reduction, and slices over all copies.
   };
 
   void survey();
   bool is_worth_trying(Shrink shrink) const;
+  bool is_layered() const;
+  bool may_move_twice() const;
   void try_routes(Shrink shrink);
-  void consider(bool complete);
+  void start() { route_.restart(found_ ? &best_ : nullptr); }
+  void finish();
 
-  // Each builds one route, or returns false if there is none of its kind.
-  bool by_all_to_alls(Shrink shrink);
-  bool by_permute(Shrink shrink);
-  bool by_exchange(Shrink shrink, bool gather_after);
-  bool by_gathering();
+  // Each builds one route, if there is one of its kind, and keeps it if it is the best so far.
+  void by_all_to_alls(Shrink shrink);
+  void by_permute(Shrink shrink);
+  void by_exchange(Shrink shrink, bool gather_after);
+  void by_gathering();
 
   // Where the atoms that hold copies or pending parts in the source go first.
   Place first_place(int atom, Shrink shrink, Place wanted);
@@ -49,7 +53,7 @@ class Router {
   // Whether the source stands in the way of the target's piece, or the target in that of the source's.
   bool is_blocked(Place goal) const;
   bool is_blocking(Place start) const;
-  int atom_count(Side side) const { return static_cast<int>(grid_.atoms(side).size()); }
+  int atom_count(Side side) const { return grid_.atom_count(side); }
 
   RedistributeOptions options_;
   Grid grid_;
@@ -66,6 +70,7 @@ class Router {
     AtomSet waiting = 0;  // The target has them on a piece that the source blocks.
     AtomSet moving = 0;   // Split in both, differently.
     AtomSet gathered = 0;
+    AtomSet near_copies = 0;
   } survey_;
 };
 

@@ -19,14 +19,14 @@ Senders::Senders(const Grid& grid)
       split_(split_axes(grid.end(kSource))) {
   const State &from = grid.state(kSource), &to = grid.state(kTarget);
   const AtomSet crossed = grid.common_atoms() ? grid.crossed(from, to) : ~AtomSet{0};
-  for (int atom = std::ssize(grid.atoms(kSource)) - 1; atom >= 0; --atom) {
+  for (int atom = grid.atom_count(kSource) - 1; atom >= 0; --atom) {
     if (splits(from[atom])) continue;
     (from[atom] == kCopy && has(crossed, atom) ? dealt_ : own_).push_back(grid.atoms(kSource)[atom]);
   }
   own_ = join_adjacent(std::move(own_));
   // Those who need one tile differ along the atoms whose pieces the source leaves local, so these come last.
   for (const bool picks_tile : {true, false}) {
-    for (int atom = std::ssize(grid.atoms(kTarget)) - 1; atom >= 0 && !dealt_.empty(); --atom) {
+    for (int atom = grid.atom_count(kTarget) - 1; atom >= 0 && !dealt_.empty(); --atom) {
       if (has(crossed, atom) && to[atom] != kKept && grid.occupies(from, to[atom]) == picks_tile) {
         ticket_.push_back(grid.atoms(kTarget)[atom]);
       }

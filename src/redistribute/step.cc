@@ -125,7 +125,7 @@ class StepMaker {
     step_.axes = std::move(axes).value_or(step_.axes);
     step_.group = group_size(step_.axes);
     step_.received = step_.sent = collective_received(step_.kind, step_.group, part);
-    step_.seconds = timer_.seconds(step_.kind, timer_.reach(kSource, step_.axes), step_.received);
+    step_.seconds = timer_.seconds(step_.kind, timer_.reach(step_.axes), step_.received);
   }
 
   void all_to_all() {
@@ -159,7 +159,7 @@ class StepMaker {
     } else {
       step_.axes = {{1, from_.mesh().size()}};
     }
-    const Reach reach = grid.common_atoms() ? timer_.reach(kSource, step_.axes) : timer_.everyone();
+    const Reach reach = grid.common_atoms() ? timer_.reach(step_.axes) : timer_.everyone();
     step_.group = reach.size();
     step_.seconds = timer_.seconds(step_.kind, reach, step_.received, grid, a, b);
   }

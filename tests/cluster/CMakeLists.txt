@@ -1,0 +1,1 @@
+shardplan_test(cluster SOURCES cluster_test.cc measured_test.cc LIBRARIES shardplan::cluster)

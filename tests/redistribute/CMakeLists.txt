@@ -1,5 +1,7 @@
+# The simulated devices and the command's logic need only the core layers, so they are tested with them.
 set(executor ${PROJECT_SOURCE_DIR}/src/executor)
 shardplan_test(redistribute
-  SOURCES random_plans_test.cc
+  SOURCES brute_force_test.cc plans_test.cc random_plans_test.cc rank_step_test.cc step_test.cc
           ${executor}/check_redistribution.cc ${executor}/steps.cc ${executor}/transport.cc
-  LIBRARIES shardplan::redistribute)
+  LIBRARIES shardplan::redistribute nlohmann_json::nlohmann_json)
+target_include_directories(redistribute_test PRIVATE ${PROJECT_SOURCE_DIR}/tools)

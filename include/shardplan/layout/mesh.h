@@ -13,7 +13,7 @@ struct DeviceAxis {
   int64_t stride = 1;
   int64_t count = 1;
 
-  int64_t coordinate(int64_t position) const { return position / stride % count; }
+  int64_t coordinate(int64_t position) const { return position < stride ? 0 : position / stride % count; }
   // The stride of the next axis up.
   int64_t span() const { return stride * count; }
   auto operator<=>(const DeviceAxis&) const = default;
@@ -76,5 +76,7 @@ class Mesh {
 std::vector<int64_t> ranks_of_both(const Mesh& first, const Mesh& second);
 
 std::string to_string(const Mesh& mesh);
+// "0-3,8,10"
+std::string rank_list_text(std::span<const int64_t> ranks);
 
 }  // namespace shardplan
