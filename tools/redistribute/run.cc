@@ -1,0 +1,100 @@
+#include "run.h"
+
+#include <chrono>
+#include <ostream>
+
+#include "executor/check_redistribution.h"
+#include "layout/scanner.h"
+#include "problem_file.h"
+#include "report.h"
+#include "shardplan/layout/names.h"
+
+namespace shardplan::cli {
+namespace {
+
+// "16,16", "[16, 16]" or "[]"
+Shape parse_shape(const char* flag, const std::string& text) {
+  return within(fmt::format("{} '{}'", flag, text), [&] {
+    Scanner scanner(text);
+    Shape shape;
+    const bool bracketed = scanner.take('[');
+    if (!text.empty() && !(bracketed && scanner.peek() == ']')) {
+      do {
+        shape.push_back(scanner.number());
+      } while (scanner.take(','));
+    }
+    if (bracketed) scanner.expect(']');
+    scanner.expect_end();
+    element_count(shape);
+    return shape;
+  });
+}
+
+int64_t parse_rank(const std::string& text) {
+  return within(fmt::format("--rank '{}'", text), [&] {
+    Scanner scanner(text);
+    const int64_t rank = scanner.number();
+    scanner.expect_end();
+    return rank;
+  });
+}
+
+const std::string& required(const char* flag, const std::optional<std::string>& value) {
+  if (!value) fail("{} is required, unless --problems names a file", flag);
+  return *value;
+}
+
+RedistributionProblem problem_in(const RedistributeArguments& arguments) {
+  const Shape shape = parse_shape("--shape", required("--shape", arguments.shape));
+  const Shape to_shape = arguments.to_shape ? parse_shape("--to-shape", *arguments.to_shape) : shape;
+  const std::string &from = required("--from", arguments.from), &to = required("--to", arguments.to);
+  // A layout in MindSpore's form brings its own mesh, and lends it to the other side if that has none.
+  const auto mesh = arguments.mesh      ? Mesh::parse(*arguments.mesh)
+                    : mesh_within(from) ? mesh_within(from)
+                                        : mesh_within(to);
+  const auto to_mesh = arguments.to_mesh                    ? Mesh::parse(*arguments.to_mesh)
+                       : arguments.mesh || !mesh_within(to) ? mesh
+                                                            : mesh_within(to);
+  return {"", within("--from", [&] { return parse_layout(from, shape, mesh); }),
+          within("--to", [&] { return parse_layout(to, to_shape, to_mesh); })};
+}
+
+size_t choice(std::string_view what, std::string_view name, std::initializer_list<std::string_view> known) {
+  return find_name(what, name, known);
+}
+
+}  // namespace
+
+void run_redistribute(const RedistributeArguments& arguments, std::ostream& out) {
+  const Cluster cluster = Cluster::load(arguments.cluster);
+  const DType dtype = parse_dtype(arguments.dtype);
+  const auto notation =
+      static_cast<Notation>(choice("notation", arguments.notation, {"native", "mindspore"}));
+  const RedistributeOptions options = {
+      .objective = static_cast<Objective>(choice("objective", arguments.objective, {"time", "traffic"})),
+      .portable = arguments.target && choice("target", *arguments.target, {"portable"}) == 0,
+      .element_bytes = size_of(dtype),
+      .cluster = &cluster};
+  const auto rank = arguments.rank ? std::optional(parse_rank(*arguments.rank)) : std::nullopt;
+
+  const auto report_on = [&](const RedistributionProblem& problem) {
+    const auto& [id, from, to] = problem;
+    if (rank && !from.mesh().position_of(*rank) && !to.mesh().position_of(*rank)) {
+      fail("rank {} is not in {}{}", *rank, to_string(from.mesh()),
+           from.mesh() == to.mesh() ? "" : " or " + to_string(to.mesh()));
+    }
+    const auto start = std::chrono::steady_clock::now();
+    const Redistribution plan = redistribute(from, to, options);
+    const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
+    if (arguments.verify) check_redistribution(from, to, plan);
+    const RedistributionReport report = {from,  to,       plan, options,         cluster,
+                                         dtype, notation, rank, elapsed.count(), arguments.verify};
+    out << (arguments.json || arguments.problems ? report_as_json(report, id) : report_as_text(report));
+  };
+  if (!arguments.problems) return report_on(problem_in(arguments));
+  for (const RedistributionProblem& problem : read_problems(*arguments.problems)) {
+    within("problem " + problem.id, [&] { report_on(problem); });
+  }
+}
+
+}  // namespace shardplan::cli
