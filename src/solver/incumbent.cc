@@ -66,8 +66,8 @@ std::vector<Swap> find_swaps(const Model& model, const Labels& from, const Label
           swap.nodes.push_back(arc.to);
         }
         if (differs && arc.side != 0) continue;  // The other end counts this edge.
-        pay(swap.change, model.row(arc, to[at])[to[arc.to]]);
-        pay(swap.change, model.row(arc, from[at])[from[arc.to]], -1);
+        pay(swap.change, arc.row(to[at])[to[arc.to]]);
+        pay(swap.change, arc.row(from[at])[from[arc.to]], -1);
       }
     }
     if (swap.change.conflicts > 0) swaps.pop_back();
@@ -151,8 +151,21 @@ class Knapsack {
 
 }  // namespace
 
-Incumbent::Incumbent(const Model& model) : model_(model), score_{std::numeric_limits<int>::max()} {
-  adopt_if_better(Labels(model.size()));
+Score finite_costs(const Model& model, const Labels& labels) {
+  Score score;
+  pay(score, model.constant);
+  for (int node = 0; node < model.size(); ++node) {
+    pay(score, model.nodes[node].costs[labels[node]]);
+    for (const Model::Arc& arc : model.nodes[node].arcs) {
+      if (arc.side == 0) pay(score, arc.row(labels[node])[labels[arc.to]]);
+    }
+  }
+  return score;
+}
+
+Incumbent::Incumbent(const Model& model, const Labels& labels)
+    : model_(model), score_{std::numeric_limits<int>::max()} {
+  adopt_if_better(labels);
 }
 
 bool Incumbent::fuse(const Labels& other, const Prices& prices) {
@@ -181,14 +194,7 @@ bool Incumbent::fuse(const Labels& other, const Prices& prices) {
 }
 
 bool Incumbent::adopt_if_better(const Labels& labels) {
-  Score score;
-  pay(score, model_.constant);
-  for (int node = 0; node < model_.size(); ++node) {
-    pay(score, model_.nodes[node].costs[labels[node]]);
-    for (const Model::Arc& arc : model_.nodes[node].arcs) {
-      if (arc.side == 0) pay(score, model_.row(arc, labels[node])[labels[arc.to]]);
-    }
-  }
+  Score score = finite_costs(model_, labels);
   work_ += 30 * (model_.size() + model_.arc_count);
   if (score >= score_) return false;
   std::vector<int64_t> excess = model_.excess(labels);

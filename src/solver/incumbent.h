@@ -16,11 +16,14 @@ struct Score {
   auto operator<=>(const Score&) const = default;
 };
 
+// The score of a labelling, but for its overflow.
+Score finite_costs(const Model& model, const Labels& labels);
+
 // The best labelling so far, which takes what is good from every other that it is shown.
 class Incumbent {
  public:
-  // Starts at label 0 for every node.
-  explicit Incumbent(const Model& model);
+  Incumbent(const Model& model, const Labels& labels);
+  explicit Incumbent(const Model& model) : Incumbent(model, Labels(model.size())) {}
 
   // The nodes where `other` differs fall into groups with no edge between them, so each group can be swapped
   // in on its own. Picks the swaps as for a knapsack, and returns whether the score improved.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <span>
 #include <tuple>
 
@@ -51,9 +52,9 @@ class Mapping::Builder {
     for (const Model::Arc& arc : old_.nodes[node].arcs) {
       const Image other = mapping_.images_[arc.to];
       if (other.node != kFixed) {
-        add_costs(other, old_.row(arc, label));
+        add_costs(other, arc.row(label));
       } else if (arc.side == 0) {
-        model_.constant += old_.row(arc, label)[other.list];
+        model_.constant += arc.row(label)[other.list];
       }
     }
   }
@@ -74,7 +75,7 @@ class Mapping::Builder {
         parts_.push_back({image.node, other.node, &arc, image.list, other.list});
       } else if (other.node == image.node && arc.side == 0) {
         const std::vector<int>& theirs = mapping_.lists_[other.list];
-        for (size_t i = 0; i < labels.size(); ++i) target.costs[i] += old_.row(arc, labels[i])[theirs[i]];
+        for (size_t i = 0; i < labels.size(); ++i) target.costs[i] += arc.row(labels[i])[theirs[i]];
       }
     }
   }
@@ -118,12 +119,14 @@ class Mapping::Builder {
     for (const Part& part : parts) {
       double* cost = costs.data();
       for (const int label : mapping_.lists_[part.row_list]) {
-        const double* row = old_.row(*part.arc, label);
+        const double* row = part.arc->row(label);
         for (const int column : mapping_.lists_[part.column_list]) *cost++ += row[column];
       }
     }
-    table = std::make_shared<Table>(std::move(costs), rows, columns);
-    return table;
+    // Equal layers often reach equal tables by different recipes.
+    std::shared_ptr<const Table>& equal = tables_by_costs_[{rows, costs}];
+    if (!equal) equal = std::make_shared<Table>(std::move(costs), rows, columns);
+    return table = equal;
   }
 
   using Recipe = std::vector<std::tuple<const Table::Side*, int, int>>;
@@ -134,6 +137,7 @@ class Mapping::Builder {
   std::vector<int64_t> fixed_change_;
   std::vector<Part> parts_;
   std::map<Recipe, std::shared_ptr<const Table>> tables_;
+  std::map<std::pair<int, std::vector<double>>, std::shared_ptr<const Table>> tables_by_costs_;
 };
 
 int Mapping::add_node(int labels) {
@@ -150,6 +154,20 @@ void Mapping::follow(int old, int node, const std::vector<int>& labels) {
 }
 
 Model Mapping::apply(const Model& model) const { return Builder(*this, model).build(); }
+
+int64_t Mapping::copied_entries(const Model& model) const {
+  std::set<std::tuple<const double*, int, int>> seen;
+  int64_t entries = 0;
+  for (int node = 0; node < model.size(); ++node) {
+    for (const Model::Arc& arc : model.nodes[node].arcs) {
+      const Image u = images_[node];
+      const Image v = images_[arc.to];
+      if (u.node == kFixed || v.node <= u.node || !seen.emplace(arc.by_row, u.list, v.list).second) continue;
+      entries += int64_t{sizes_[u.node]} * sizes_[v.node];
+    }
+  }
+  return entries;
+}
 
 Labels Mapping::lift(const Labels& labels) const {
   Labels lifted;

@@ -26,6 +26,8 @@ class Mapping {
   // The model over the new nodes, with at most one edge between any two. Tables that were shared and are
   // cut alike stay shared.
   Model apply(const Model& model) const;
+  // At most how many table entries `apply` makes.
+  int64_t copied_entries(const Model& model) const;
   Labels lift(const Labels& labels) const;
 
  private:

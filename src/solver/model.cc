@@ -128,8 +128,9 @@ void Model::finish() {
   measure(*this);
 }
 
-std::vector<int64_t> Model::excess(const Labels& labels) const {
+std::vector<int64_t> Model::excess(const Labels& labels, int64_t allowance) const {
   std::vector<int64_t> live(points() + 1);
+  live[0] = -allowance;
   for (int node = 0; node < size(); ++node) {
     for (const Hold& hold : nodes[node].holds) {
       live[hold.begin] += hold.bytes[labels[node]];

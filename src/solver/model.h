@@ -26,12 +26,21 @@ struct Model {
   };
   // An edge as one of its ends sees it.
   struct Arc {
+    const Table::Side& near() const { return table->sides[side]; }
+    // What it costs for one label of this end, by label of the other.
+    const double* row(size_t label) const { return by_row + label * columns; }
+    // What it costs for one label of the other end, by label of this.
+    const double* column(size_t label) const { return by_column + label * rows; }
+
     int to;
     int twin;  // The same edge among the arcs of `to`.
     std::shared_ptr<const Table> table;
     int side;
-
-    const Table::Side& near() const { return table->sides[side]; }
+    // Copied out of the table, to spare the inner loops a cache miss.
+    int rows = near().alone.size();
+    int columns = table->sides[1 - side].alone.size();
+    const double* by_row = near().rest.data();
+    const double* by_column = table->sides[1 - side].rest.data();
   };
   struct Node {
     std::vector<double> costs;
@@ -51,17 +60,11 @@ struct Model {
   int size() const { return nodes.size(); }
   int points() const { return room.size(); }
   int64_t least_room() const { return room.empty() ? 0 : std::ranges::min(room); }
-  // What an arc costs for one label of its own end, by label of the other end.
-  const double* row(const Arc& arc, int label) const {
-    return &arc.near().rest[static_cast<size_t>(label) * nodes[arc.to].size()];
-  }
-  // The same for one label of the other end, by label of its own end.
-  const double* column(const Arc& arc, int label) const { return row(nodes[arc.to].arcs[arc.twin], label); }
-  // Bytes held beyond the room, by point; negative where there is some to spare.
-  std::vector<int64_t> excess(const Labels& labels) const;
+  // Bytes held beyond the room and the `allowance`, by point; negative where there are some to spare.
+  std::vector<int64_t> excess(const Labels& labels, int64_t allowance = 0) const;
   // What a bound gives up to stay valid in floating point, when the prices of all points add up to this.
   double rounding_error(double total_price = 0) const {
-    return 0x1p-46 * (ceiling + 2 * total_price * most_bytes);
+    return 0x1p-46 * (1e6 + ceiling + 2 * total_price * most_bytes);
   }
 
   std::vector<Node> nodes;

@@ -11,35 +11,29 @@ namespace shardplan::solver {
 // alone, whose least cost, less the worth of the room, is a lower bound.
 class Prices {
  public:
-  explicit Prices(int points) : at_(points), before_(points + 1) {}
+  // The points that have a price, of which there are few.
+  using Sparse = std::vector<std::pair<int, double>>;
+
   explicit Prices(std::vector<double> at);
+  explicit Prices(int points, const Sparse& sparse = {});
 
   const std::vector<double>& at() const { return at_; }
+  const Sparse& sparse() const { return sparse_; }
   double over(int begin, int end) const { return before_[end] - before_[begin]; }
   double total() const { return before_.back(); }
-  // A node's costs with its memory paid for.
-  void charge(const Model::Node& node, std::span<double> costs) const;
+  // The worth of so many bytes at each point.
+  double of(const std::vector<int64_t>& bytes) const;
+  // The worth of what a node holds under one label.
+  double of(const Model::Node& node, int label) const;
+  // Writes a node's costs with its memory paid for, at `factor` times these prices.
+  void charge(const Model::Node& node, std::span<double> costs, double factor = 1) const;
   // The prices of the same times in a model made from `old`.
   Prices carried(const Model& old, const Model& model) const;
 
  private:
   std::vector<double> at_;
   std::vector<double> before_;
-};
-
-// Moves prices toward those of the best bound: up where the cheapest labelling overflows, down elsewhere.
-class PriceSteps {
- public:
-  PriceSteps(int points, double rate) : rate_(rate), squares_(points), previous_(points) {}
-
-  // `stake` guesses what it costs to make this labelling fit, for a first price.
-  Prices next(const Prices& prices, const std::vector<int64_t>& excess, double stake);
-  double rate() const { return rate_; }
-
- private:
-  double rate_;
-  std::vector<double> squares_;
-  std::vector<double> previous_;
+  Sparse sparse_;
 };
 
 }  // namespace shardplan::solver

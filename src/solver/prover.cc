@@ -4,64 +4,64 @@
 #include <cmath>
 
 namespace shardplan::solver {
+namespace {
+
+// Only the branches that are next in line keep their parent's messages.
+constexpr size_t kMostSavedBytes = size_t{256} << 20;
+constexpr size_t kMostSavedBranches = 2000;
+
+constexpr int kSweepsPerFusion = 4;
+constexpr int kSweepsPerSizeCheck = 8;
+constexpr int kSweepsOfDoubt = 16;
+
+}  // namespace
 
 Prover::Prover(const Model& model, const Goal& goal, Prices prices, Incumbent& incumbent)
     : model_(model),
       goal_(goal),
       incumbent_(incumbent),
       relaxation_(model),
+      doubts_(model),
       prices_(std::move(prices)),
-      current_(Visit{model.constant - model.rounding_error(), PriceSteps(model.points(), 0.5)}),
-      previous_(model.size()),
-      doubts_(model.size()),
-      rivals_(model.size()) {}
+      visit_(Visit{model.constant - model.rounding_error(), kRootPace}) {}
 
 void Prover::step() {
-  if (!current_) open_best_branch();
-  Visit& visit = *current_;
+  if (!visit_) visit_best_branch();
+  Visit& visit = *visit_;
   const double cutoff = goal_.cutoff(model_, incumbent_.score());
   const int64_t allowance = goal_.allowance(model_, incumbent_.score());
   if (visit.bound > cutoff) return discard(visit.bound);
-  if (visit.sweeps % 8 == 0 && !kill_oversized(allowance)) return discard(kInfinite);
+  if (visit.sweeps % kSweepsPerSizeCheck == 0 && !kill_oversized(allowance)) return discard(kInfinite);
 
   const double bound = relaxation_.sweep(prices_, allowance, cutoff);
   if (bound > cutoff) return discard(bound);
-  const double distance = incumbent_.score().is_valid() ? cutoff - bound : std::abs(bound);
-  visit.idle_sweeps = bound > visit.bound + 0.01 * distance ? 0 : visit.idle_sweeps + 1;
+  visit.reached = std::max(visit.reached, bound);
   visit.bound = std::max(visit.bound, bound);
   ++visit.sweeps;
-
-  incumbent_.fuse(relaxation_.rounded(), prices_);
-  note_doubts();
-  std::vector<int64_t> excess = model_.excess(relaxation_.rounded());
-  for (int64_t& bytes : excess) bytes -= allowance;
-  prices_ = visit.steps.next(prices_, excess, std::max(1.0, 0.1 * bound));
-  work_ += 30 * (model_.hold_count + model_.points());
-  if (visit.idle_sweeps >= (at_root_ ? 30 : 4)) split();
+  use_rounding(bound, allowance);
+  if (visit.sweeps == visit.pace.next_review) review(cutoff);
 }
 
 double Prover::bound() const {
   double bound = std::min(cheapest_discarded_, relaxation_.cheapest_killed());
-  if (current_) bound = std::min(bound, current_->bound);
+  if (visit_) bound = std::min(bound, visit_->bound);
   if (!open_.empty()) bound = std::min(bound, open_.begin()->first);
-  return incumbent_.score().is_valid() ? std::min(bound, incumbent_.score().cost - model_.rounding_error())
-         : bound > model_.ceiling      ? kInfinite
-                                       : bound;
+  const Score& best = incumbent_.score();
+  if (best.is_valid()) return std::min(bound, best.cost - model_.rounding_error());
+  return bound > model_.ceiling ? kInfinite : bound;
 }
 
-void Prover::open_best_branch() {
-  const auto best = open_.extract(open_.begin());
-  relaxation_.set_alive(best.mapped().alive);
-  std::vector<double> prices(model_.points());
-  for (const auto& [point, price] : best.mapped().prices) prices[point] = price;
-  prices_ = Prices(std::move(prices));
-  current_ = {best.key(), PriceSteps(model_.points(), 0.1)};
+void Prover::visit_best_branch() {
+  const auto entry = open_.extract(open_.begin());
+  const Branch& branch = entry.mapped();
+  relaxation_.restart(branch.alive, branch.messages.get());
+  prices_ = Prices(model_.points(), branch.prices);
+  visit_ = Visit{entry.key(), kBranchPace};
 }
 
 void Prover::discard(double bound) {
   cheapest_discarded_ = std::min(cheapest_discarded_, bound);
-  current_.reset();
-  work_ += 1000;
+  visit_.reset();
 }
 
 // Kills the labels that overflow the dearest point even if all other nodes hold their least there.
@@ -96,41 +96,47 @@ bool Prover::kill_oversized(int64_t allowance) {
   return true;
 }
 
-void Prover::note_doubts() {
-  const Labels& rounded = relaxation_.rounded();
-  for (int node = 0; node < model_.size(); ++node) {
-    doubts_[node] = 0.8 * doubts_[node] + relaxation_.slack()[node];
-    if (rounded[node] == previous_[node]) continue;
-    double swing = 0;
-    for (const Model::Hold& hold : model_.nodes[node].holds) {
-      swing += prices_.over(hold.begin, hold.end) * (hold.bytes[rounded[node]] - hold.bytes[previous_[node]]);
-    }
-    doubts_[node] += std::abs(swing);
-  }
-  previous_ = rounded;
+void Prover::use_rounding(double bound, int64_t allowance) {
+  Visit& visit = *visit_;
+  // Reviews fall on sweeps that fuse, so a branch with one labelling left has shown it before it ends.
+  static_assert(kRootPace.next_review % kSweepsPerFusion == 0 &&
+                kBranchPace.next_review % kSweepsPerFusion == 0);
+  if (visit.sweeps == 1 || visit.sweeps % kSweepsPerFusion == 0) incumbent_.fuse(rounded(), prices_);
+  const int first_noted = std::max(1, visit.pace.next_review - kSweepsOfDoubt + 1);
+  if (visit.sweeps >= first_noted) doubts_.note(relaxation_, prices_, visit.sweeps == first_noted);
+  prices_ = visit.ascent.next(prices_, bound, model_.excess(rounded(), allowance), work_);
+  work_ += 50 * model_.hold_count + 20 * model_.points();
+}
+
+void Prover::review(double cutoff) {
+  Visit& visit = *visit_;
+  // A poor incumbent must not make every gain look small.
+  const double gap = std::min(cutoff - visit.bound, std::abs(visit.bound) / 5);
+  if (visit.reached - visit.reviewed <= visit.pace.least_gain * gap) return split();
+  visit.reviewed = visit.reached;
+  visit.pace.next_review *= 2;
 }
 
 void Prover::split() {
-  const double bound = current_->bound;
-  current_.reset();
-  at_root_ = false;
-  int chosen = -1;
-  for (int node = 0; node < model_.size(); ++node) {
-    if ((chosen < 0 || doubts_[node] > doubts_[chosen]) && relaxation_.live_labels(node).size() > 1)
-      chosen = node;
-  }
-  if (chosen < 0) return;  // The incumbent has seen the one labelling that is left.
+  const double bound = visit_->bound;
+  visit_.reset();
+  const std::optional<Doubts::Split> split = doubts_.split(relaxation_, prices_);
+  if (!split) return;
 
-  Branch rest{relaxation_.alive()};
-  for (int point = 0; point < model_.points(); ++point) {
-    if (prices_.at()[point] > 0) rest.prices.emplace_back(point, prices_.at()[point]);
+  Branch without{relaxation_.alive(), prices_.sparse(),
+                 std::make_shared<Relaxation::Messages>(relaxation_.messages())};
+  Branch with = without;
+  for (int label = 0; label < model_.nodes[split->node].size(); ++label) {
+    Branch& lacking = std::ranges::binary_search(split->labels, label) ? without : with;
+    lacking.alive[relaxation_.index(split->node, label)] = false;
   }
-  Branch taken = rest;
-  for (const int label : relaxation_.live_labels(chosen)) {
-    (label == relaxation_.rounded()[chosen] ? rest : taken).alive[relaxation_.index(chosen, label)] = false;
+  const size_t bytes = sizeof(double) * relaxation_.messages().size();
+  const size_t saved = std::min(kMostSavedBytes / (bytes + 1), kMostSavedBranches);
+  for (Branch* branch : {&without, &with}) {
+    open_.emplace_hint(open_.lower_bound(bound), bound, std::move(*branch));
+    if (open_.size() > saved) std::next(open_.begin(), saved)->second.messages.reset();
   }
-  open_.emplace(bound, std::move(taken));
-  open_.emplace(bound, std::move(rest));
+  work_ += bytes + 20 * (model_.label_count + std::min(saved, open_.size()));
 }
 
 }  // namespace shardplan::solver

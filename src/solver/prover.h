@@ -1,58 +1,71 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 
+#include "solver/doubts.h"
 #include "solver/goal.h"
-#include "solver/relaxation.h"
+#include "solver/price_ascent.h"
 
 namespace shardplan::solver {
 
-// Best-first branch and bound, a sweep at a time. Every labelling that it rounds goes to the incumbent.
+// Best-first branch and bound, a sweep at a time. It shows the incumbent the labellings that it rounds.
 class Prover {
  public:
   Prover(const Model& model, const Goal& goal, Prices prices, Incumbent& incumbent);
 
   void step();
   // Whether nothing is left that could improve on the incumbent by more than the goal's gap.
-  bool done() const { return !current_ && open_.empty(); }
-  // No labelling that fits is cheaper.
+  bool done() const { return !visit_ && open_.empty(); }
+  // No labelling that fits is cheaper. Infinite if there is none.
   double bound() const;
   const Prices& prices() const { return prices_; }
-  Work work() const { return relaxation_.work() + work_; }
+  const Labels& rounded() const { return relaxation_.rounded(); }
+  Work work() const { return work_ + relaxation_.work() + incumbent_.work(); }
 
  private:
-  // The labellings that keep to some of the labels.
+  // The labellings that keep to some of the labels, and where their parent's relaxation had got to.
   struct Branch {
     Relaxation::Alive alive;
-    std::vector<std::pair<int, double>> prices;
+    Prices::Sparse prices;
+    std::shared_ptr<const Relaxation::Messages> messages;
+  };
+  // How long to stay with a branch: it is reviewed after so many sweeps, then twice as many, and so on, and
+  // is split once it has closed less than `least_gain` of its gap since the last review.
+  struct Pace {
+    int next_review;
+    double least_gain;
+    double first_price_step;
   };
   // The branch being bounded.
   struct Visit {
     double bound;
-    PriceSteps steps;
+    Pace pace;
+    PriceAscent ascent{pace.first_price_step};
     int sweeps = 0;
-    int idle_sweeps = 0;
+    double reached = -kInfinite;   // The best bound of its own sweeps,
+    double reviewed = -kInfinite;  // and what that was at the last review.
   };
+  static constexpr Pace kRootPace = {16, 0.05, 0.5};
+  static constexpr Pace kBranchPace = {8, 0.1, 0.2};
 
-  void open_best_branch();
+  void visit_best_branch();
   void discard(double bound);
   bool kill_oversized(int64_t allowance);
-  void note_doubts();
+  void use_rounding(double bound, int64_t allowance);
+  void review(double cutoff);
   void split();
 
   const Model& model_;
   Goal goal_;
   Incumbent& incumbent_;
   Relaxation relaxation_;
+  Doubts doubts_;
   Prices prices_;
-  std::optional<Visit> current_;
-  std::multimap<double, Branch> open_;  // By bound.
+  std::optional<Visit> visit_;
+  std::multimap<double, Branch> open_;  // By bound, and the newest first among equals.
   double cheapest_discarded_ = kInfinite;
-  bool at_root_ = true;
-  Labels previous_;
-  std::vector<double> doubts_;
-  Labels rivals_;
   Work work_ = 0;
 };
 

@@ -1,15 +1,19 @@
 #include "solver/reduce.h"
 
 #include <algorithm>
-#include <numeric>
+#include <set>
+#include <tuple>
+
+#include "solver/disjoint_sets.h"
 
 namespace shardplan::solver {
 namespace {
 
 // Another round is worth its time while the last one left less than this share of the labels.
 constexpr double kWorthRepeating = 0.97;
-// Dropping labels can end the sharing of tables, so it waits until they would all fit in memory unshared.
-constexpr int64_t kMostUnsharedEntries = 20'000'000;
+// Dropping labels can end the sharing of tables, and is skipped if the copies would be larger than this.
+constexpr int64_t kMostCopiedEntries = 16'000'000;
+constexpr Work kMostDominanceWork = 3'000'000'000;
 
 // The labels of finite cost. If there is none, any one keeps the model infinite.
 std::vector<int> usable_labels(const Model::Node& node) {
@@ -21,33 +25,10 @@ std::vector<int> usable_labels(const Model::Node& node) {
   return labels;
 }
 
-// A forest in which each node's label follows from its parent's: the arcs to the children of each node.
-struct ForcingForest {
-  explicit ForcingForest(const Model& model) : children(model.size()), leader(model.size()) {
-    std::iota(leader.begin(), leader.end(), 0);
-    for (int node = 0; node < model.size(); ++node) {
-      for (const Model::Arc& arc : model.nodes[node].arcs) {
-        if (arc.near().forces.empty() || leader[arc.to] != arc.to || root_of(node) == arc.to) continue;
-        leader[arc.to] = node;
-        children[node].push_back(&arc);
-      }
-    }
-  }
-
-  int root_of(int node) {
-    while (leader[node] != node) node = leader[node] = leader[leader[node]];
-    return node;
-  }
-
-  std::vector<std::vector<const Model::Arc*>> children;
-  std::vector<int> leader;  // An ancestor, or the node itself for a root.
-};
-
 // Finds which labels of one node make others needless.
 class Dominance {
  public:
-  Dominance(const Model& model, const Model::Node& node, Work& work)
-      : model_(model), node_(node), work_(work), margins_(node.arcs.size()) {}
+  Dominance(const Model::Node& node, Work& work) : node_(node), work_(work), margins_(node.arcs.size()) {}
 
   std::vector<int> undominated() {
     // Only a label that comes earlier in this order is tried against a later one.
@@ -71,9 +52,9 @@ class Dominance {
   void find_best_replies(int label) {
     replies_.clear();
     for (const Model::Arc& arc : node_.arcs) {
-      const double* row = model_.row(arc, label);
-      replies_.push_back(std::min_element(row, row + model_.nodes[arc.to].size()) - row);
-      work_ += 4 * model_.nodes[arc.to].size();
+      const double* row = arc.row(label);
+      replies_.push_back(std::min_element(row, row + arc.columns) - row);
+      work_ += 4 * arc.columns;
     }
   }
 
@@ -85,14 +66,14 @@ class Dominance {
     if (std::ranges::any_of(node_.holds, holds_more)) return false;
     double margin = node_.costs[label] - node_.costs[rival];
     for (size_t i = 0; i < node_.arcs.size(); ++i) {
-      margins_[i] = -model_.row(node_.arcs[i], rival)[replies_[i]];
+      margins_[i] = -node_.arcs[i].row(rival)[replies_[i]];
       margin += margins_[i];
       if (margin < 0) return false;
     }
     for (size_t i = 0; i < node_.arcs.size(); ++i) {
-      const double* mine = model_.row(node_.arcs[i], label);
-      const double* theirs = model_.row(node_.arcs[i], rival);
-      const int columns = model_.nodes[node_.arcs[i].to].size();
+      const double* mine = node_.arcs[i].row(label);
+      const double* theirs = node_.arcs[i].row(rival);
+      const int columns = node_.arcs[i].columns;
       double least = margins_[i];
       for (int column = 0; column < columns; ++column) {
         if (mine[column] < theirs[column]) least = std::min(least, mine[column] - theirs[column]);
@@ -104,27 +85,46 @@ class Dominance {
     return true;
   }
 
-  const Model& model_;
   const Model::Node& node_;
   Work& work_;
   std::vector<int> replies_;
   std::vector<double> margins_;
 };
 
+// All that dominance looks at, which is the same for a node of each of many equal layers.
+using Likeness = std::tuple<std::vector<double>, std::vector<const double*>, std::set<std::vector<int64_t>>>;
+
+Likeness likeness_of(const Model::Node& node) {
+  Likeness likeness;
+  auto& [costs, tables, sizes] = likeness;
+  costs = node.costs;
+  for (const Model::Arc& arc : node.arcs) tables.push_back(arc.by_row);
+  for (const Model::Hold& hold : node.holds) sizes.insert(hold.bytes);
+  return likeness;
+}
+
 }  // namespace
 
 Mapping merge_forced(const Model& model) {
-  const ForcingForest forest(model);
+  DisjointSets groups(model.size());
+  std::vector<std::vector<const Model::Arc*>> followers(model.size());
+  for (int node = 0; node < model.size(); ++node) {
+    for (const Model::Arc& arc : model.nodes[node].arcs) {
+      if (arc.near().forces.empty() || !groups.is_root(arc.to) || groups.root_of(node) == arc.to) continue;
+      groups.attach(arc.to, node);
+      followers[node].push_back(&arc);
+    }
+  }
   Mapping mapping(model.size());
   for (int root = 0; root < model.size(); ++root) {
-    if (forest.leader[root] != root) continue;
+    if (!groups.is_root(root)) continue;
     std::vector<std::pair<int, std::vector<int>>> pending = {{root, usable_labels(model.nodes[root])}};
     const int merged = mapping.add_node(pending[0].second.size());
     while (!pending.empty()) {
       const auto [node, labels] = std::move(pending.back());
       pending.pop_back();
       mapping.follow(node, merged, labels);
-      for (const Model::Arc* arc : forest.children[node]) {
+      for (const Model::Arc* arc : followers[node]) {
         for (int& label : pending.emplace_back(arc->to, labels).second) label = arc->near().forces[label];
       }
     }
@@ -132,10 +132,18 @@ Mapping merge_forced(const Model& model) {
   return mapping;
 }
 
-Mapping drop_dominated(const Model& model, Work& work) {
+Mapping drop_dominated(const Model& model, const std::function<bool()>& stop) {
   Mapping mapping(model.size());
-  for (int node = 0; node < model.size(); ++node) {
-    mapping.keep(node, Dominance(model, model.nodes[node], work).undominated());
+  std::map<Likeness, std::vector<int>> known;
+  Work work = 0;
+  for (int index = 0; index < model.size(); ++index) {
+    const Model::Node& node = model.nodes[index];
+    std::vector<int>& labels = known[likeness_of(node)];
+    if (labels.empty()) {
+      labels =
+          work > kMostDominanceWork || stop() ? usable_labels(node) : Dominance(node, work).undominated();
+    }
+    mapping.keep(index, labels);
   }
   return mapping;
 }
@@ -152,9 +160,10 @@ void Reduction::merge() {
 void Reduction::simplify(const std::function<bool()>& stop) {
   merge();
   for (double before = kInfinite; model_.label_count < kWorthRepeating * before;) {
-    if (model_.entry_count > kMostUnsharedEntries || stop()) return;
     before = model_.label_count;
-    apply(model_, drop_dominated(model_, work_));
+    Mapping mapping = drop_dominated(model_, stop);
+    if (stop() || mapping.copied_entries(model_) > kMostCopiedEntries) return;
+    apply(model_, std::move(mapping));
     merge();
   }
 }

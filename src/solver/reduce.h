@@ -12,7 +12,8 @@ namespace shardplan::solver {
 // Drops labels of infinite cost, and merges each node into a neighbour whose label forces its own.
 Mapping merge_forced(const Model& model);
 // Drops each label that another beats or equals in cost and in memory, whatever the neighbours choose.
-Mapping drop_dominated(const Model& model, Work& work);
+// Nodes not reached when `stop` says so, or when it has taken too long, keep all their labels.
+Mapping drop_dominated(const Model& model, const std::function<bool()>& stop);
 
 // A model made smaller step by step, and the way back.
 class Reduction {

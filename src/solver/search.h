@@ -9,8 +9,9 @@ namespace shardplan::solver {
 struct SearchOptions {
   Goal goal;
   int threads = 1;
-  double patience = 1;  // Scales the work without progress after which the search gives up.
-  std::function<bool()> stop;
+  // Otherwise it uses more than two threads if it may, and waits much longer for progress.
+  bool reproducible = true;
+  std::function<bool()> stop;  // Called from any thread.
   // Called now and then, and at the end, with the best labelling and a bound on all that fit.
   std::function<void(const Labels&, double bound)> report;
 };

@@ -13,9 +13,6 @@
 namespace shardplan::solver {
 namespace {
 
-// Someone who names a time limit is willing to wait this many times longer for progress.
-constexpr double kPatienceWithTimeLimit = 40;
-
 // Less is better: the cheapest that fits, or else the least peak that is allowed.
 auto rank(const Assessment& assessment) {
   const Solution& solution = assessment.solution;
@@ -69,12 +66,13 @@ class Driver {
   void run(const CostScale& scale, std::optional<int64_t> limit, const Goal& goal,
            const std::function<void(const Labels&, double)>& report) {
     if (must_stop()) return;
-    search(translate(problem_, scale, limit),
-           {.goal = goal,
-            .threads = options_.threads,
-            .patience = options_.time_limit_seconds ? kPatienceWithTimeLimit : 1,
-            .stop = [&] { return must_stop(); },
-            .report = report});
+    static const int cores = std::thread::hardware_concurrency();
+    const int threads = options_.threads > 0 ? options_.threads : cores;
+    search(translate(problem_, scale, limit), {.goal = goal,
+                                               .threads = threads,
+                                               .reproducible = !options_.time_limit_seconds,
+                                               .stop = [&] { return must_stop(); },
+                                               .report = report});
   }
 
   void offer(const Labels& choice, Total lower_bound) {
