@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 
 #include "common/fail.h"
-#include "common/read_file.h"
 #include "shardplan/solver/iopddl.h"
 #include "shardplan/solver/solver.h"
 
@@ -66,11 +67,6 @@ void print_json(const Solution& solution, double seconds) {
       if_fits(gap(solution)), solution.peak, solution.peak_time, seconds, answer(solution));
 }
 
-solver::Problem read_instance(const std::string& path) {
-  const std::string text = read_file(path);
-  return within(path, [&] { return solver::parse_iopddl(text); });
-}
-
 }  // namespace
 
 int solve_command(const SolveArguments& arguments) {
@@ -80,7 +76,7 @@ int solve_command(const SolveArguments& arguments) {
   };
   if (!(arguments.time_limit.value_or(1) > 0)) fail("the time limit must be more than 0 seconds");
   if (arguments.threads < 0) fail("the number of threads cannot be negative");
-  const solver::Problem problem = read_instance(arguments.instance);
+  const solver::Problem problem = solver::read_iopddl(arguments.instance);
 
   const InterruptHandler handler;
   solver::Options options{.threads = arguments.threads, .stop = &interrupted};
@@ -95,7 +91,7 @@ int solve_command(const SolveArguments& arguments) {
       fmt::print(stderr, "\r\033[K{:.1f} s: {}", elapsed(), best.fits ? cost_line(best) : peak_line(best));
     };
   }
-  const Solution solution = within(arguments.instance, [&] { return solver::solve(problem, options); });
+  const Solution solution = solver::solve(problem, options);
   if (on_terminal) fmt::print(stderr, "\r\033[K");
 
   if (!solution.fits) {

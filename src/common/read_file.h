@@ -2,7 +2,6 @@
 
 #include <zlib.h>
 
-#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <memory>
@@ -13,23 +12,42 @@
 
 namespace shardplan {
 
-// The bytes of a file, unpacked if it is gzipped. Throws Error naming the file and the cause.
-inline std::string read_file(const std::filesystem::path& path) {
-  const auto refuse = [&](const std::string& cause) { fail("cannot read {}: {}", path.string(), cause); };
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
-  if (!file) refuse(std::generic_category().message(errno));
-
-  std::string text;
-  std::array<char, 1 << 16> block;
-  for (int count = 0; (count = gzread(file.get(), block.data(), block.size())) > 0;) {
-    text.append(block.data(), count);
+// Reads a file piece by piece, unpacking it if it is gzipped. Throws Error naming the file and the cause.
+class FileReader {
+ public:
+  explicit FileReader(const std::filesystem::path& path)
+      : name_(path.string()), file_(gzopen(name_.c_str(), "rb"), gzclose) {
+    if (!file_) refuse(std::generic_category().message(errno));
+    if (std::filesystem::is_directory(path)) refuse("it is a folder");
   }
-  const int cause = errno;
-  int status = Z_OK;
-  gzerror(file.get(), &status);
-  if (status == Z_ERRNO) refuse(cause == EISDIR ? "it is a folder" : std::generic_category().message(cause));
-  if (status == Z_BUF_ERROR) refuse("the gzip data is truncated");
-  if (status != Z_OK) refuse("the gzip data is corrupt");
+
+  // Appends the next piece to `text`. Returns false at the end.
+  bool read_more(std::string& text) {
+    constexpr unsigned kPiece = 1 << 16;
+    const size_t size = text.size();
+    text.resize(size + kPiece);
+    const int count = gzread(file_.get(), &text[size], kPiece);
+    int status = Z_OK;
+    gzerror(file_.get(), &status);
+    if (status == Z_ERRNO) refuse(std::generic_category().message(errno));
+    if (status == Z_BUF_ERROR) refuse("the gzip data is truncated");
+    if (status != Z_OK) refuse("the gzip data is corrupt");
+    text.resize(size + count);
+    return count > 0;
+  }
+
+ private:
+  [[noreturn]] void refuse(const std::string& cause) const { fail("cannot read {}: {}", name_, cause); }
+
+  std::string name_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+};
+
+// All the bytes of a file, as FileReader gives them.
+inline std::string read_file(const std::filesystem::path& path) {
+  FileReader reader(path);
+  std::string text;
+  while (reader.read_more(text)) continue;
   return text;
 }
 

@@ -4,8 +4,10 @@
 #include <map>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "common/fail.h"
+#include "solver/exact.h"
 #include "solver/json_cursor.h"
 
 namespace shardplan::solver {
@@ -15,27 +17,28 @@ using Pair = std::array<int64_t, 2>;
 
 class Reader {
  public:
-  explicit Reader(std::string_view text) : json_(text) {}
+  explicit Reader(FileReader& file) : json_(file) {}
 
   Problem read() {
     read_object({{"problem", [&] { read_problem(); }}});
     json_.expect_end();
     add_holds();
     add_edges();
+    validate(problem_);
     return std::move(problem_);
   }
 
  private:
-  using Members = std::map<std::string_view, std::function<void()>>;
+  using Members = std::map<std::string, std::function<void()>>;
 
   // Reads each of `members` once, and skips any other.
   void read_object(const Members& members, std::string_view optional = {}) {
-    std::set<std::string_view> seen;
-    json_.each_member([&](std::string_view key) {
+    std::set<std::string> seen;
+    json_.each_member([&](const std::string& key) {
       const auto member = members.find(key);
       if (member == members.end()) return json_.skip_value();
       if (!seen.insert(key).second) fail("\"{}\" is given twice", key);
-      within(std::string(key), member->second);
+      within(key, member->second);
     });
     for (const auto& [key, read] : members) {
       if (key != optional && !seen.contains(key)) fail("\"{}\" is missing", key);
@@ -70,13 +73,15 @@ class Reader {
   }
 
   void read_tables() {
-    std::unordered_map<std::string_view, int> known;
+    std::unordered_map<std::string, int> known;
+    std::string text;
     json_.each_element([&] {
-      const auto [table, is_new] = known.try_emplace(json_.peek_list(), problem_.tables.size());
+      text = json_.peek_list();
+      const auto [table, is_new] = known.try_emplace(text, problem_.tables.size());
       if (is_new) {
         problem_.tables.push_back(json_.integers());
       } else {
-        json_.advance(table->first.size());
+        json_.advance(text.size());
       }
       table_of_edge_.push_back(table->second);
     });
@@ -116,6 +121,9 @@ class Reader {
 
 }  // namespace
 
-Problem parse_iopddl(std::string_view text) { return Reader(text).read(); }
+Problem read_iopddl(const std::filesystem::path& path) {
+  FileReader file(path);
+  return within(path.string(), [&] { return Reader(file).read(); });
+}
 
 }  // namespace shardplan::solver

@@ -7,13 +7,16 @@
 
 namespace shardplan::solver {
 
-JsonCursor::JsonCursor(std::string_view text) : text_(text) { accept("\xEF\xBB\xBF"); }
+constexpr size_t kLongestNumber = 400;
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-void JsonCursor::each_member(const std::function<void(std::string_view)>& read) {
+JsonCursor::JsonCursor(FileReader& file) : file_(file) { accept(kByteOrderMark); }
+
+void JsonCursor::each_member(const std::function<void(const std::string&)>& read) {
   expect("{", "an object");
   if (accept("}")) return;
   do {
-    const std::string_view key = string();
+    const std::string key = string();
     expect(":", "':'");
     read(key);
   } while (accept(","));
@@ -32,12 +35,13 @@ void JsonCursor::each_element(const std::function<void()>& read) {
 int64_t JsonCursor::integer() {
   skip_space();
   int64_t value = 0;
-  const char* last = text_.data() + text_.size();
-  const auto [end, error] = std::from_chars(text_.data() + at_, last, value);
+  const std::string_view rest = ahead(kLongestNumber);
+  const char* last = rest.data() + rest.size();
+  const auto [end, error] = std::from_chars(rest.data(), last, value);
   if (error != std::errc() || (end != last && (*end == '.' || *end == 'e' || *end == 'E'))) {
     expected("a 64-bit integer");
   }
-  at_ = end - text_.data();
+  at_ += end - rest.data();
   return value;
 }
 
@@ -49,7 +53,7 @@ std::vector<int64_t> JsonCursor::integers() {
 
 bool JsonCursor::accept(std::string_view word) {
   skip_space();
-  if (!text_.substr(at_).starts_with(word)) return false;
+  if (!ahead(word.size()).starts_with(word)) return false;
   at_ += word.size();
   return true;
 }
@@ -58,9 +62,9 @@ void JsonCursor::skip_value(int depth) {
   constexpr int kDeepest = 100;
   if (depth > kDeepest) expected("less nesting");
   if (accept("null") || accept("true") || accept("false")) return;
-  const std::string_view rest = text_.substr(at_);
+  const std::string_view rest = ahead(kLongestNumber);
   if (rest.starts_with('{')) {
-    each_member([&](std::string_view) { skip_value(depth + 1); });
+    each_member([&](const std::string&) { skip_value(depth + 1); });
   } else if (rest.starts_with('[')) {
     each_element([&] { skip_value(depth + 1); });
   } else if (rest.starts_with('"')) {
@@ -74,43 +78,68 @@ void JsonCursor::skip_value(int depth) {
 
 void JsonCursor::expect_end() {
   skip_space();
-  if (at_ < text_.size()) expected("the end of the file");
+  if (!ahead(1).empty()) expected("the end of the file");
 }
 
 std::string_view JsonCursor::peek_list() {
   skip_space();
-  const std::string_view rest = text_.substr(at_);
-  return rest.substr(0, rest.find(']') + 1);
+  for (size_t searched = 0;;) {
+    const std::string_view rest = ahead(searched + 1);
+    const size_t bracket = rest.find(']', searched);
+    if (bracket != std::string_view::npos || rest.size() == searched) return rest.substr(0, bracket + 1);
+    searched = rest.size();
+  }
+}
+
+std::string_view JsonCursor::ahead(size_t count) {
+  if (window_.size() - at_ < count) slide(count);
+  return {window_.data() + at_, window_.size() - at_};
+}
+
+// Moves the start of the window to the cursor, and fills it to `count` characters.
+void JsonCursor::slide(size_t count) {
+  std::string_view passed(window_.data(), at_);
+  for (size_t end = passed.find('\n'); end != std::string_view::npos; end = passed.find('\n')) {
+    passed.remove_prefix(end + 1);
+    ++line_;
+    column_ = 1;
+  }
+  column_ += passed.size();
+  window_.erase(0, at_);
+  at_ = 0;
+  while (window_.size() < count && file_.read_more(window_)) continue;
 }
 
 void JsonCursor::skip_space() {
   const auto is_space = [](char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; };
-  while (at_ < text_.size() && is_space(text_[at_])) ++at_;
+  while (!ahead(1).empty() && is_space(window_[at_])) ++at_;
 }
 
 void JsonCursor::expect(std::string_view word, std::string_view description) {
   if (!accept(word)) expected(description);
 }
 
-std::string_view JsonCursor::string() {
+// Escapes are left as they stand, since no name that matters has any.
+std::string JsonCursor::string() {
   expect("\"", "a name in double quotes");
-  const size_t begin = at_;
-  while (at_ < text_.size() && text_[at_] != '"') {
-    at_ = std::min(at_ + (text_[at_] == '\\' ? 2 : 1), text_.size());
+  std::string content;
+  for (std::string_view rest = ahead(2); !rest.empty() && rest[0] != '"'; rest = ahead(2)) {
+    rest = rest.substr(0, rest[0] == '\\' ? 2 : 1);
+    content += rest;
+    at_ += rest.size();
   }
-  const std::string_view content = text_.substr(begin, at_ - begin);
   expect("\"", "a closing quote");
   return content;
 }
 
-void JsonCursor::expected(std::string_view description) const {
-  const std::string_view before = text_.substr(0, at_);
-  std::string_view next = text_.substr(at_, 24);
-  next = next.substr(0, std::ranges::find_if(next, [](char c) { return c < ' ' || c > '~'; }) - next.begin());
-  std::string found = fmt::format("'{}'", next);
-  if (next.empty()) found = at_ == text_.size() ? "the end of the file" : "a character outside JSON's syntax";
-  fail("line {}, column {}: expected {}, found {}", std::ranges::count(before, '\n') + 1,
-       at_ - (before.rfind('\n') + 1) + 1, description, found);
+void JsonCursor::expected(std::string_view description) {
+  constexpr size_t kShown = 24;
+  slide(kShown);
+  std::string next = window_.substr(0, kShown);
+  next.erase(std::ranges::find_if(next, [](char c) { return c < ' ' || c > '~'; }), next.end());
+  std::string found = "'" + next + "'";
+  if (next.empty()) found = window_.empty() ? "the end of the file" : "a character outside JSON in UTF-8";
+  fail("line {}, column {}: expected {}, found {}", line_, column_, description, found);
 }
 
 }  // namespace shardplan::solver

@@ -56,7 +56,9 @@ class Team {
       : model_(model),
         options_(options),
         best_(model),
-        prover_(model, options.goal, Prices(model.points()), best_) {}
+        prover_(model, options.goal, Prices(model.points()), best_) {
+    prover_.step();  // However little time there is.
+  }
 
   const Incumbent& best() const { return best_; }
   const Prover& prover() const { return prover_; }

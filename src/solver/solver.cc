@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <thread>
 #include <tuple>
+#include <utility>
 
 #include "common/fail.h"
 #include "solver/exact.h"
@@ -12,6 +14,9 @@
 
 namespace shardplan::solver {
 namespace {
+
+constexpr int64_t kExactSpread = int64_t{1} << 44;
+constexpr int64_t kDrowningRatio = 100'000'000;
 
 // Less is better: the cheapest that fits, or else the least peak that is allowed.
 auto rank(const Assessment& assessment) {
@@ -27,17 +32,22 @@ class Driver {
       : problem_(problem), options_(options), best_(assess(problem, smallest_choices(problem))) {}
 
   Solution solve() {
-    const CostScale strict(problem_, CostScale::Forbidden::kExcluded);
+    const CostScale strict = CostScale::excluding(problem_, kForbidden);
     lower_bound_ = strict.offset();
     const int64_t floor = problem_.memory_limit ? peak_floor(problem_) : 0;
     infeasible_ = floor > problem_.memory_limit.value_or(floor);
 
     if (!infeasible_) minimise_cost(strict);
-    if (has_allowed_fit() && best_.solution.cost - strict.offset() <= kForbidden) return result();
     if (problem_.memory_limit && !has_allowed_fit()) minimise_peak(strict, floor);
-    if (has_allowed_fit() && best_.solution.cost - strict.offset() <= kForbidden) return result();
+    const Total to_beat = best_.solution.cost - strict.offset();
+    if (has_allowed_fit() && to_beat < kForbidden) {
+      // Huge costs that are not marked as forbidden drown the others in floating point, and cannot be of use.
+      const bool drowned = strict.spread() > kExactSpread && strict.spread() > kDrowningRatio * to_beat;
+      if (drowned && !is_within_gap()) minimise_cost(CostScale::excluding(problem_, to_beat + 1));
+      return result();
+    }
 
-    const CostScale lenient(problem_, CostScale::Forbidden::kDear);
+    const CostScale lenient = CostScale::admitting_forbidden(problem_);
     if (!infeasible_) infeasible_ = minimise_cost(lenient) == kInfinite;
     if (!best_.solution.fits && best_.uses_forbidden) minimise_peak(lenient, floor);
     return result();
@@ -45,6 +55,11 @@ class Driver {
 
  private:
   bool has_allowed_fit() const { return best_.solution.fits && !best_.uses_forbidden; }
+
+  bool is_within_gap() const {
+    const auto cost = static_cast<double>(best_.solution.cost);
+    return best_.solution.cost - lower_bound_ <= options_.gap * std::abs(cost);
+  }
 
   // Returns the bound, which is infinite if nothing of finite cost fits.
   double minimise_cost(const CostScale& scale) {
@@ -65,7 +80,8 @@ class Driver {
 
   void run(const CostScale& scale, std::optional<int64_t> limit, const Goal& goal,
            const std::function<void(const Labels&, double)>& report) {
-    if (must_stop()) return;
+    // One short search is always made, since the first guess is likely to use forbidden costs.
+    if (std::exchange(searched_, true) && must_stop()) return;
     static const int cores = std::thread::hardware_concurrency();
     const int threads = options_.threads > 0 ? options_.threads : cores;
     search(translate(problem_, scale, limit), {.goal = goal,
@@ -104,6 +120,7 @@ class Driver {
   const Options& options_;
   Assessment best_;
   Total lower_bound_ = 0;
+  bool searched_ = false;
   bool infeasible_ = false;
 };
 
@@ -113,6 +130,7 @@ std::string to_string(Total total) { return fmt::to_string(total); }
 
 Solution solve(const Problem& problem, const Options& options) {
   validate(problem);
+  if (!(options.gap >= 0)) fail("the gap must be 0 or more, not {}", options.gap);
   return Driver(problem, options).solve();
 }
 

@@ -52,7 +52,7 @@ void add_holds(const Problem& problem, int64_t limit, Model& model) {
 
 }  // namespace
 
-CostScale::CostScale(const Problem& problem, Forbidden forbidden) : forbidden_(forbidden) {
+CostScale::CostScale(const Problem& problem, std::optional<int64_t> threshold) : threshold_(threshold) {
   Total spread = 0;
   const auto count = [&](const Range& range) {
     offset_ += range.least;
@@ -74,20 +74,17 @@ std::vector<double> CostScale::scaled(const std::vector<int64_t>& costs) const {
   const double least = std::min<int64_t>(std::ranges::min(costs), 0);
   std::vector<double> result(costs.size());
   std::ranges::transform(costs, result.begin(), [&](int64_t cost) {
-    if (cost >= kForbidden) {
-      if (forbidden_ == Forbidden::kExcluded) return kInfinite;
-      cost = cost / kForbidden * penalty_ + cost % kForbidden;
-    }
+    if (threshold_ && cost >= *threshold_) return kInfinite;
+    if (cost >= kForbidden) cost = cost / kForbidden * penalty_ + cost % kForbidden;
     return costs_count_ ? cost - least : 0.0;
   });
   return result;
 }
 
 Total CostScale::lower_bound(double model_bound) const {
-  const bool excluded = forbidden_ == Forbidden::kExcluded;
-  const double highest = excluded ? kForbidden : 1e30;
-  const auto bound = static_cast<Total>(std::ceil(std::clamp(model_bound, 0.0, highest)));
-  return offset_ + (excluded ? bound : bound / penalty_ * kForbidden + bound % penalty_);
+  const auto bound = static_cast<Total>(std::ceil(std::clamp(model_bound, 0.0, 1e30)));
+  if (threshold_) return offset_ + std::min<Total>(bound, *threshold_);
+  return offset_ + bound / penalty_ * kForbidden + bound % penalty_;
 }
 
 Model translate(const Problem& problem, const CostScale& scale, std::optional<int64_t> limit) {

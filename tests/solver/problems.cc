@@ -92,6 +92,22 @@ Problem layered_problem(uint32_t seed, int nodes, int choices) {
   return problem;
 }
 
+Problem tangled_problem(uint32_t seed, int nodes, int choices) {
+  Dice dice(seed);
+  const auto draw = [&] { return dice.below(1000); };
+  Problem problem;
+  for (int node = 0; node < nodes; ++node) {
+    problem.costs.push_back(dice.list(choices, draw));
+    for (const int other : {(node + 1) % nodes, dice.below(nodes)}) {
+      problem.edges.push_back({node, other, static_cast<int>(problem.tables.size())});
+      problem.tables.push_back(dice.list(choices * choices, draw));
+      const int begin = dice.below(4);
+      problem.holds.push_back({node, begin, begin + 1 + dice.below(4), dice.list(choices, draw)});
+    }
+  }
+  return problem;
+}
+
 int64_t live_bytes(const Problem& problem, const std::vector<int>& choice, int64_t time) {
   int64_t bytes = 0;
   for (const Problem::Hold& hold : problem.holds) {

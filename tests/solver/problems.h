@@ -18,6 +18,10 @@ Problem small_problem(uint32_t seed);
 // Cheap choices hold much memory, and there is no limit.
 Problem layered_problem(uint32_t seed, int nodes, int choices);
 
+// A ring with chords and random tables, which the relaxation cannot solve without branching.
+// Holds trade off against each other, and there is no limit.
+Problem tangled_problem(uint32_t seed, int nodes, int choices);
+
 struct Outcome {
   Total cost = 0;
   int64_t peak = 0;

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <string_view>
+#include <filesystem>
 
 #include "shardplan/solver/problem.h"
 
 namespace shardplan::solver {
 
-// Reads an instance of the ASPLOS 2025 contest on intra-operator parallelism from its JSON text.
-// Edges with equal tables share one. Throws Error if the text is not such an instance.
-Problem parse_iopddl(std::string_view text);
+// Reads an instance of the ASPLOS 2025 contest on intra-operator parallelism from its JSON file, gzipped or
+// not. Edges with equal tables share one. Throws Error if the file is not such an instance.
+Problem read_iopddl(const std::filesystem::path& path);
 
 }  // namespace shardplan::solver

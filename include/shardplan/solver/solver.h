@@ -25,14 +25,15 @@ struct Solution {
 };
 
 struct Options {
-  // Without a limit the answer depends on the problem and `gap` alone.
+  // Without a limit the answer depends on the problem and `gap` alone. With one, the search also waits 40
+  // times longer for progress before it gives up.
   std::optional<double> time_limit_seconds;
   // Stop once (cost - lower_bound) / cost is at most this.
   double gap = 0;
   int threads = 0;  // 0: one per core.
   // Set it from anywhere, a signal handler included, to get the best answer so far.
   const std::atomic<bool>* stop = nullptr;
-  // Called when the cost or the bound has improved.
+  // Called on the caller's thread when the cost or the bound has improved.
   std::function<void(const Solution&)> progress;
 };
 
