@@ -123,7 +123,7 @@ double Cluster::seconds(Pattern pattern, const Reach& reach, double bytes) const
     return collective_latency + 2 * latency + wire / outermost.all_reduce_gain;
   }
   // Half of the packing and unpacking hides behind the messages.
-  const double packing = pattern == Pattern::kExchange ? 2 * copy_seconds(bytes / 2) : 0;
+  const double packing = pattern == Pattern::kExchange ? copy_seconds(bytes) : 0;
   return collective_latency + latency + wire + packing;
 }
 
