@@ -16,14 +16,14 @@ std::string format_of(const std::filesystem::path& path) {
 
 }  // namespace
 
-bool is_graph_file(const std::filesystem::path& path) {
-  return format_of(path) == ".json" || format_of(path) == ".onnx";
+Graph load_graph(const std::filesystem::path& path, const LoadOptions& options) {
+  return parse_graph(read_file(path), path, options);
 }
 
-Graph load_graph(const std::filesystem::path& path, const LoadOptions& options) {
-  const std::string bytes = read_file(path);
+Graph parse_graph(std::string_view bytes, const std::filesystem::path& path, const LoadOptions& options) {
   return within(path.string(), [&] {
-    if (!is_graph_file(path)) fail("a graph must be a .json spec or an .onnx model, gzipped or not");
+    if (format_of(path) != ".json" && format_of(path) != ".onnx")
+      fail("it is not a plan file, and the name of a graph must end in .json or .onnx, or either and .gz");
     Graph graph = format_of(path) == ".json"
                       ? parse_spec(bytes, options)
                       : parse_onnx(bytes, std::filesystem::absolute(path).parent_path(), options);

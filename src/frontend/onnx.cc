@@ -10,9 +10,6 @@ namespace {
 
 using namespace frontend;
 
-// Before this, element-wise ops broadcast in another way.
-constexpr int kOldestOpset = 7;
-
 template <class Message>
 Message parse_message(std::string_view bytes, std::string_view what) {
   Message message;
@@ -167,10 +164,7 @@ std::vector<WrittenOp> written_ops(const onnx::GraphProto& graph) {
 
 int64_t opset_of(const onnx::ModelProto& model) {
   for (const auto& opset : model.opset_import()) {
-    if (!is_standard(opset.domain())) continue;
-    if (opset.version() < kOldestOpset)
-      fail("opset {} is too old; the oldest supported is {}", opset.version(), kOldestOpset);
-    return opset.version();
+    if (is_standard(opset.domain())) return opset.version();
   }
   fail("it imports no opset of the standard ONNX ops");
 }
@@ -208,8 +202,8 @@ Graph parse_onnx(std::string_view bytes, const std::filesystem::path& folder, co
   std::vector<std::string> outputs;
   for (const auto& info : proto.output()) outputs.push_back(info.name());
   Graph graph = assembler.finish(outputs);
-  // Shape arithmetic has done its work by now.
-  graph.prune();
+  // Shape arithmetic has done its work by now. Inputs stay, so that they can still be given.
+  graph.prune(inputs);
   return graph;
 }
 

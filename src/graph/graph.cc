@@ -114,6 +114,13 @@ std::optional<TensorId> Graph::find(std::string_view name) const {
   return found - tensors_.begin();
 }
 
+std::string Graph::describe(TensorId id) const {
+  const Tensor& tensor = tensors_[id];
+  if (!tensor.internal) return fmt::format("'{}'", tensor.name);
+  return tensor.producer < 0 ? "a constant"
+                             : fmt::format("a value inside '{}'", ops_[nodes_[tensor.producer].op].name);
+}
+
 std::set<TensorId> Graph::needed_for(std::span<const TensorId> wanted) const {
   std::set<TensorId> needed;
   for (std::vector<TensorId> open(wanted.begin(), wanted.end()); !open.empty();) {
@@ -127,12 +134,13 @@ std::set<TensorId> Graph::needed_for(std::span<const TensorId> wanted) const {
   return needed;
 }
 
-void Graph::prune() {
+void Graph::prune(const std::set<std::string>& kept_sources) {
   const std::set<TensorId> needed = needed_for(outputs_);
   std::vector<TensorId> new_id(tensors_.size(), -1);
   std::vector<Tensor> tensors;
   for (size_t id = 0; id < tensors_.size(); ++id) {
-    if (!needed.contains(id) && tensors_[id].role != Role::kInput) continue;
+    if (!needed.contains(id) && (tensors_[id].internal || !kept_sources.contains(tensors_[id].name)))
+      continue;
     new_id[id] = static_cast<TensorId>(tensors.size());
     tensors.push_back(std::move(tensors_[id]));
   }

@@ -95,6 +95,56 @@ bool learn(const Signature& signature, const Operand& operand, const TensorLayou
   return true;
 }
 
+bool agree(const std::vector<const TensorLayout*>& known, const std::vector<TensorLayout>& layouts) {
+  return std::ranges::equal(known, layouts,
+                            [](auto* given, auto& layout) { return !given || *given == layout; });
+}
+
+std::vector<Sharding> candidates_with(const Node& node, const Mesh& mesh, const KnownLayouts& known) {
+  std::vector<Sharding> found;
+  for (size_t i = 0; found.empty() && i < node.signatures.size(); ++i) {
+    if (const auto assignment = assignment_for(node.signatures[i], known)) {
+      found = shardings_of(node.signatures[i], mesh, *assignment);
+    }
+    std::erase_if(found, [&](const Sharding& sharding) {
+      return !agree(known.inputs, sharding.inputs) || !agree(known.outputs, sharding.outputs);
+    });
+  }
+  return found;
+}
+
+}  // namespace
+
+std::vector<Sharding> shardings_of(const Signature& signature, const Mesh& mesh,
+                                   const Assignment& assignment) {
+  std::optional<AxisUse> use = classify(signature, assignment);
+  const bool passes = !assignment.passing.empty();
+  if (!use || (passes && assignment.merge != signature.merge && !signature.passes_any_merge)) return {};
+  const Merge merge = passes ? assignment.merge : signature.merge;
+
+  std::vector<Sharding> shardings(1);
+  Sharding& plain = shardings.front();
+  for (int i = 0; i < std::ssize(signature.inputs); ++i) {
+    const bool pending =
+        passes && std::ranges::count(signature.linear_groups[assignment.linear_group], i) > 0;
+    plain.inputs.push_back(layout_of(signature.inputs[i], mesh, assignment.splits,
+                                     pending ? assignment.passing : std::vector<DeviceAxis>(), merge));
+  }
+  append(use->reduced, assignment.passing);
+  for (const Operand& output : signature.outputs) {
+    plain.outputs.push_back(layout_of(output, mesh, assignment.splits, use->reduced, merge));
+  }
+  plain.peers = join_adjacent(std::move(use->peers));
+  if (!use->looked_up.empty())
+    add_routed(signature, mesh, assignment, join_adjacent(use->looked_up), shardings);
+  return shardings;
+}
+
+KnownLayouts::KnownLayouts(const Sharding& sharding) {
+  for (const TensorLayout& layout : sharding.inputs) inputs.push_back(&layout);
+  for (const TensorLayout& layout : sharding.outputs) outputs.push_back(&layout);
+}
+
 std::optional<Assignment> assignment_for(const Signature& signature, const KnownLayouts& known) {
   std::vector<std::optional<Split>> splits(signature.factors.size());
   Assignment assignment;
@@ -132,58 +182,14 @@ std::optional<Assignment> assignment_for(const Signature& signature, const Known
   return assignment;
 }
 
-bool agree(const std::vector<const TensorLayout*>& known, const std::vector<TensorLayout>& layouts) {
-  return std::ranges::equal(known, layouts,
-                            [](auto* given, auto& layout) { return !given || *given == layout; });
+std::vector<Sharding> match(const Node& node, const Mesh& mesh, const KnownLayouts& known) {
+  std::vector<Sharding> found = candidates_with(node, mesh, known);
+  std::erase_if(found, [&](const Sharding& sharding) { return !is_valid(node, mesh, sharding); });
+  return found;
 }
 
-}  // namespace
-
-std::vector<Sharding> shardings_of(const Signature& signature, const Mesh& mesh,
-                                   const Assignment& assignment) {
-  std::optional<AxisUse> use = classify(signature, assignment);
-  const bool passes = !assignment.passing.empty();
-  if (!use || (passes && assignment.merge != signature.merge && !signature.passes_any_merge)) return {};
-  const Merge merge = passes ? assignment.merge : signature.merge;
-
-  std::vector<Sharding> shardings(1);
-  Sharding& plain = shardings.front();
-  for (int i = 0; i < std::ssize(signature.inputs); ++i) {
-    const bool pending =
-        passes && std::ranges::count(signature.linear_groups[assignment.linear_group], i) > 0;
-    plain.inputs.push_back(layout_of(signature.inputs[i], mesh, assignment.splits,
-                                     pending ? assignment.passing : std::vector<DeviceAxis>(), merge));
-  }
-  append(use->reduced, assignment.passing);
-  for (const Operand& output : signature.outputs) {
-    plain.outputs.push_back(layout_of(output, mesh, assignment.splits, use->reduced, merge));
-  }
-  plain.peers = join_adjacent(std::move(use->peers));
-  if (!use->looked_up.empty())
-    add_routed(signature, mesh, assignment, join_adjacent(use->looked_up), shardings);
-  return shardings;
-}
-
-KnownLayouts::KnownLayouts(const Sharding& sharding) {
-  for (const TensorLayout& layout : sharding.inputs) inputs.push_back(&layout);
-  for (const TensorLayout& layout : sharding.outputs) outputs.push_back(&layout);
-}
-
-std::optional<Sharding> match(const Node& node, const Mesh& mesh, const KnownLayouts& known) {
-  const auto find = [&](const KnownLayouts& wanted) -> std::optional<Sharding> {
-    for (const Signature& signature : node.signatures) {
-      const auto assignment = assignment_for(signature, wanted);
-      if (!assignment) continue;
-      for (Sharding& sharding : shardings_of(signature, mesh, *assignment)) {
-        if (agree(wanted.inputs, sharding.inputs) && agree(wanted.outputs, sharding.outputs))
-          return std::move(sharding);
-      }
-    }
-    return std::nullopt;
-  };
-  // A plan file stores only the layouts, so a sharding must be one that its own layouts lead back to.
-  const std::optional<Sharding> found = find(known);
-  return found ? find(KnownLayouts(*found)) : std::nullopt;
+bool is_valid(const Node& node, const Mesh& mesh, const Sharding& sharding) {
+  return !candidates_with(node, mesh, KnownLayouts(sharding)).empty();
 }
 
 Sharding replicated(const Graph& graph, const Node& node, const Mesh& mesh) {

@@ -16,7 +16,8 @@ struct LoadOptions {
 
 // Reads a .json spec or an .onnx model, gzipped or not. Throws Error naming the file, the node and the cause.
 Graph load_graph(const std::filesystem::path& path, const LoadOptions& options = {});
-bool is_graph_file(const std::filesystem::path& path);
+// The same, for a file that has been read and unpacked already.
+Graph parse_graph(std::string_view bytes, const std::filesystem::path& path, const LoadOptions& options = {});
 
 Graph parse_spec(std::string_view json, const LoadOptions& options = {});
 // External weights are looked for in `folder`, and only when the graph is run.

@@ -88,8 +88,8 @@ class Graph {
   void add_output(TensorId tensor);
   // Makes a source a constant.
   void fix(TensorId source, std::shared_ptr<const Array> value);
-  // Drops the nodes, parameters and constants that no output depends on. Tensors get new ids.
-  void prune();
+  // Drops what no output depends on, except the named sources. Tensors get new ids.
+  void prune(const std::set<std::string>& kept_sources);
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
   const Tensor& operator[](TensorId tensor) const { return tensors_[tensor]; }
@@ -98,6 +98,8 @@ class Graph {
   const std::vector<TensorId>& outputs() const { return outputs_; }
   std::vector<TensorId> sources() const;
   std::optional<TensorId> find(std::string_view name) const;
+  // Its name in quotes, or else where it comes from.
+  std::string describe(TensorId tensor) const;
   // These tensors, and all that it takes to compute them.
   std::set<TensorId> needed_for(std::span<const TensorId> wanted) const;
 

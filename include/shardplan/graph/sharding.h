@@ -38,8 +38,12 @@ struct KnownLayouts {
   explicit KnownLayouts(const Sharding& sharding);
 };
 
-// The sharding that has these layouts and splits nothing else, if there is one.
-std::optional<Sharding> match(const Node& node, const Mesh& mesh, const KnownLayouts& known);
+// The assignment that those layouts imply, with every other factor whole.
+std::optional<Assignment> assignment_for(const Signature& signature, const KnownLayouts& known);
+// The valid shardings that have these layouts and split nothing else, the plain one first.
+std::vector<Sharding> match(const Node& node, const Mesh& mesh, const KnownLayouts& known);
+// Whether its own layouts lead back to it. They are all that a plan file stores of it.
+bool is_valid(const Node& node, const Mesh& mesh, const Sharding& sharding);
 
 // Every device does all the work.
 Sharding replicated(const Graph& graph, const Node& node, const Mesh& mesh);

@@ -53,6 +53,13 @@ Tensors where_negative(OpCall& op, TensorId replacement) {
   return {op.apply("Where", {op.apply("Less", op.inputs[0], 0.0), replacement, op.inputs[0]})};
 }
 
+Tensors prelu(OpCall& op) {
+  if (op.opset < 7)
+    fail("its slope broadcast in another way before opset 7; convert the model to a later one");
+  broadcast_strides(op.shape(op.inputs[1]), op.shape(op.inputs[0]));
+  return where_negative(op, op.apply("Mul", op.inputs));
+}
+
 Tensors elu(OpCall& op) {
   const TensorId below = op.apply("Sub", op.apply("Exp", {op.widened(op.float_input())}), 1.0);
   return where_negative(
@@ -94,7 +101,7 @@ OpDefinitions elementwise_ops() {
       {"Clip", 1, 3, {}, {"min", "max"}, clip},
       {"Elu", 1, 1, {}, {"alpha"}, elu},
       {"Gelu", 1, 1, {}, {"approximate"}, gelu},
-      {"PRelu", 2, 2, {}, {}, [](OpCall& op) { return where_negative(op, op.apply("Mul", op.inputs)); }},
+      {"PRelu", 2, 2, {}, {}, prelu},
       {"LeakyRelu",
        1,
        1,

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "shardplan/program/forecast.h"
+
+namespace shardplan {
+
+// What the search knew when it stopped.
+struct Findings {
+  std::string search;
+  // No choice of candidates on this mesh is faster by more than this share of the step time.
+  double gap = 0;
+  // The defaults that the planner fell back on.
+  std::vector<std::string> assumptions;
+};
+
+// All that it takes to run a sharded graph, or to explain it.
+struct Plan {
+  Graph graph;
+  Cluster cluster;
+  int64_t memory_limit = 0;
+  Program program;
+  Findings findings;
+
+  Forecast forecast() const { return shardplan::forecast(graph, program, cluster); }
+};
+
+// The bytes of a plan file.
+std::string serialize_plan(const Plan& plan);
+// Whether they start as one does.
+bool is_plan_file(std::string_view bytes);
+// Throws Error if the file is damaged, inconsistent, or from a later version.
+Plan parse_plan(std::string_view bytes);
+
+}  // namespace shardplan

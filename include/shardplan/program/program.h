@@ -1,0 +1,59 @@
+#pragma once
+
+#include "shardplan/graph/primitive.h"
+#include "shardplan/redistribute/redistribute.h"
+
+namespace shardplan {
+
+using BufferId = int;
+
+// A tensor in one layout. Every device has its own part of it.
+struct Buffer {
+  TensorId tensor;
+  TensorLayout layout;
+};
+
+struct Compute {
+  int node;
+  Sharding sharding;
+  // The output takes over the input's memory, and nothing runs.
+  bool in_place = false;
+};
+
+struct Move {
+  Step step;
+  // It belongs to the same redistribution as the instruction before it.
+  bool continues = false;
+};
+
+// Allocates its outputs, fills them, and then frees what is no longer needed.
+struct Instruction {
+  std::variant<Compute, Move> action;
+  std::vector<BufferId> inputs;
+  std::vector<BufferId> outputs;
+  std::vector<BufferId> frees;
+
+  const Compute* compute() const { return std::get_if<Compute>(&action); }
+  const Move* move() const { return std::get_if<Move>(&action); }
+  bool in_place() const { return compute() != nullptr && compute()->in_place; }
+};
+
+// What every device runs. Its size does not depend on how many there are.
+struct Program {
+  Mesh mesh;
+  std::vector<Buffer> buffers;
+  std::vector<Instruction> instructions;
+  // The buffers that hold the graph's sources at the start, and its outputs at the end, in the graph's order.
+  std::vector<BufferId> sources;
+  std::vector<BufferId> results;
+  // For each tensor: its pin, the layout in which it leaves, or else that in which it is made or stored.
+  std::vector<BufferId> homes;
+};
+
+// Frees each buffer after its last use, or hands it on in place. Stored values and results stay.
+void place_frees(const Graph& graph, Program& program);
+
+// Throws Error unless the program computes the graph, and uses each buffer only while it is live.
+void check_program(const Graph& graph, const Program& program);
+
+}  // namespace shardplan

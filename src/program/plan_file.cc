@@ -1,0 +1,258 @@
+#include <zlib.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "common/fail.h"
+#include "plan.pb.h"
+#include "shardplan/layout/notation.h"
+#include "shardplan/program/plan.h"
+
+namespace shardplan {
+namespace {
+
+constexpr std::string_view kFormat = "shardplan";
+constexpr uint32_t kVersion = 1;
+
+uint32_t checksum(const std::string& bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+template <class List, class Field>
+void put(const List& list, Field* field) {
+  field->Add(list.begin(), list.end());
+}
+
+template <class Field>
+auto get(const Field& field) {
+  return std::vector(field.begin(), field.end());
+}
+
+void write(const Tensor& tensor, proto::Tensor& out) {
+  out.set_name(tensor.name);
+  out.set_role(static_cast<proto::Tensor::Role>(tensor.role));
+  out.set_internal(tensor.internal);
+  if (tensor.role == Role::kComputed) return;
+  out.set_dtype(std::string(name_of(tensor.dtype())));
+  put(tensor.shape, out.mutable_shape());
+  if (tensor.value) {
+    out.mutable_value()->assign(tensor.value->data<char>(),
+                                tensor.value->data<char>() + tensor.value->byte_size());
+  } else if (tensor.external) {
+    out.mutable_external()->set_folder(tensor.external->folder);
+    out.mutable_external()->set_file(tensor.external->file);
+    out.mutable_external()->set_offset(tensor.external->offset);
+  }
+}
+
+Tensor read_source(const proto::Tensor& in) {
+  if (!proto::Tensor::Role_IsValid(in.role())) fail("'{}' has an unknown role", in.name());
+  Tensor tensor{in.name(), static_cast<Role>(in.role()), {parse_dtype(in.dtype())}, get(in.shape())};
+  tensor.internal = in.internal();
+  if (in.has_external())
+    tensor.external = {in.external().folder(), in.external().file(), in.external().offset()};
+  if (in.has_value()) {
+    if (std::ssize(in.value()) != checked_multiply(element_count(tensor.shape), size_of(tensor.dtype()))) {
+      fail("the value of '{}' has the wrong size", in.name());
+    }
+    auto value = std::make_shared<Array>(tensor.dtype(), tensor.shape);
+    std::ranges::copy(in.value(), value->data<char>());
+    tensor.value = std::move(value);
+  }
+  return tensor;
+}
+
+void write(const Node& node, proto::Node& out) {
+  out.set_primitive(std::string(node.primitive->name));
+  out.set_op(node.op);
+  put(node.inputs, out.mutable_inputs());
+  for (const auto& [name, value] : node.attributes.all()) {
+    proto::Node::Attribute& attribute = *out.add_attributes();
+    attribute.set_name(name);
+    if (const auto* integer = std::get_if<int64_t>(&value)) {
+      attribute.set_integer(*integer);
+    } else if (const auto* text = std::get_if<std::string>(&value)) {
+      attribute.set_text(*text);
+    } else {
+      put(node.attributes.integers(name), attribute.mutable_integers());
+    }
+  }
+}
+
+Attributes read_attributes(const proto::Node& in) {
+  Attributes attributes;
+  for (const proto::Node::Attribute& attribute : in.attributes()) {
+    attributes.set(attribute.name(), attribute.has_integer() ? Attributes::Value(attribute.integer())
+                                     : attribute.has_text()  ? Attributes::Value(attribute.text())
+                                                             : Attributes::Value(get(attribute.integers())));
+  }
+  return attributes;
+}
+
+void write(const Graph& graph, proto::Graph& out) {
+  for (const Tensor& tensor : graph.tensors()) write(tensor, *out.add_tensors());
+  for (const Node& node : graph.nodes()) write(node, *out.add_nodes());
+  for (const Op& op : graph.ops()) {
+    proto::Op& written = *out.add_ops();
+    written.set_name(op.name);
+    written.set_type(op.type);
+  }
+  put(graph.outputs(), out.mutable_outputs());
+  out.set_origin(graph.origin);
+}
+
+// Building it anew checks every node.
+Graph read_graph(const proto::Graph& in) {
+  Graph graph;
+  for (int id = 0; id < in.tensors_size(); ++id) {
+    const proto::Tensor& tensor = in.tensors(id);
+    if (tensor.role() != proto::Tensor::COMPUTED) {
+      if (graph.add_source(read_source(tensor)) != id) fail("its tensors do not match its nodes");
+      continue;
+    }
+    if (id == std::ssize(graph.tensors())) {
+      if (std::ssize(graph.nodes()) == in.nodes_size()) fail("its tensors do not match its nodes");
+      const proto::Node& node = in.nodes(static_cast<int>(graph.nodes().size()));
+      for (int op = static_cast<int>(graph.ops().size()); op <= std::min(node.op(), in.ops_size() - 1);
+           ++op) {
+        graph.begin_op(in.ops(op).name(), in.ops(op).type());
+      }
+      graph.add_node(node.primitive(), get(node.inputs()), read_attributes(node));
+    }
+    if (!tensor.internal()) graph.set_name(id, tensor.name());
+  }
+  for (const TensorId output : in.outputs()) graph.add_output(output);
+  graph.origin = in.origin();
+  return graph;
+}
+
+void write(const Program& program, proto::Program& out) {
+  out.set_mesh(to_string(program.mesh));
+  for (const Buffer& buffer : program.buffers) {
+    proto::Buffer& written = *out.add_buffers();
+    written.set_tensor(buffer.tensor);
+    written.set_layout(to_string(buffer.layout));
+  }
+  for (const Instruction& instruction : program.instructions) {
+    proto::Instruction& written = *out.add_instructions();
+    if (const Compute* compute = instruction.compute()) {
+      written.set_node(compute->node);
+      written.set_in_place(compute->in_place);
+    } else {
+      written.set_step(std::string(name_of(instruction.move()->step.kind)));
+      written.set_continues(instruction.move()->continues);
+    }
+    put(instruction.inputs, written.mutable_inputs());
+    put(instruction.outputs, written.mutable_outputs());
+    put(instruction.frees, written.mutable_frees());
+  }
+  put(program.sources, out.mutable_sources());
+  put(program.results, out.mutable_results());
+  put(program.homes, out.mutable_homes());
+}
+
+template <class Item>
+const Item& at(const std::vector<Item>& list, int index, std::string_view what) {
+  if (index < 0 || index >= std::ssize(list)) fail("there is no {} {}", what, index);
+  return list[index];
+}
+
+// What follows from the layouts is worked out again, not trusted.
+Instruction read_instruction(const proto::Instruction& in, const Plan& plan) {
+  const Program& program = plan.program;
+  Instruction instruction{Move{}, get(in.inputs()), get(in.outputs()), get(in.frees())};
+  Sharding layouts;
+  for (const BufferId id : instruction.inputs)
+    layouts.inputs.push_back(at(program.buffers, id, "buffer").layout);
+  for (const BufferId id : instruction.outputs)
+    layouts.outputs.push_back(at(program.buffers, id, "buffer").layout);
+  if (in.has_node()) {
+    const Node& node = at(plan.graph.nodes(), in.node(), "node");
+    const auto tensor_of = [&](BufferId id) { return program.buffers[id].tensor; };
+    if (!std::ranges::equal(instruction.inputs, node.inputs, {}, tensor_of) ||
+        !std::ranges::equal(instruction.outputs, node.outputs, {}, tensor_of)) {
+      fail("node {} is given the wrong buffers", in.node());
+    }
+    const std::vector<Sharding> found = match(node, program.mesh, KnownLayouts(layouts));
+    if (found.empty()) fail("node {} cannot run in its layouts", in.node());
+    instruction.action = Compute{in.node(), found.front(), in.in_place()};
+  } else {
+    if (layouts.inputs.size() != 1 || layouts.outputs.size() != 1)
+      fail("a step needs one input and one output");
+    const RedistributeOptions options = {
+        .element_bytes = plan.graph[program.buffers[instruction.inputs[0]].tensor].element.bytes(),
+        .cluster = &plan.cluster};
+    instruction.action =
+        Move{make_step(parse_step_kind(in.step()), layouts.inputs[0], layouts.outputs[0], options),
+             in.continues()};
+  }
+  return instruction;
+}
+
+void read_program(const proto::Program& in, Plan& plan) {
+  Program& program = plan.program;
+  program.mesh = Mesh::parse(in.mesh());
+  for (const proto::Buffer& buffer : in.buffers()) {
+    const Tensor& tensor = at(plan.graph.tensors(), buffer.tensor(), "tensor");
+    program.buffers.push_back({buffer.tensor(), parse_layout(buffer.layout(), tensor.shape, program.mesh)});
+  }
+  for (const proto::Instruction& instruction : in.instructions())
+    program.instructions.push_back(read_instruction(instruction, plan));
+  program.sources = get(in.sources());
+  program.results = get(in.results());
+  program.homes = get(in.homes());
+  check_program(plan.graph, program);
+}
+
+}  // namespace
+
+std::string serialize_plan(const Plan& plan) {
+  proto::Plan out;
+  write(plan.graph, *out.mutable_graph());
+  write(plan.program, *out.mutable_program());
+  out.set_cluster(plan.cluster.to_json());
+  out.set_memory_limit(plan.memory_limit);
+  out.set_search(plan.findings.search);
+  out.set_gap(plan.findings.gap);
+  for (const std::string& assumption : plan.findings.assumptions) out.add_assumptions(assumption);
+  constexpr size_t kRoomForHeader = 64;
+  if (out.ByteSizeLong() > INT_MAX - kRoomForHeader) {
+    fail("a plan file holds at most 2 GiB; save the model with its weights as external data");
+  }
+
+  proto::PlanFile file;
+  file.set_format(std::string(kFormat));
+  file.set_version(kVersion);
+  file.set_plan(out.SerializeAsString());
+  file.set_crc32(checksum(file.plan()));
+  return file.SerializeAsString();
+}
+
+bool is_plan_file(std::string_view bytes) {
+  proto::PlanFile start;
+  start.set_format(std::string(kFormat));
+  return bytes.starts_with(start.SerializeAsString());
+}
+
+Plan parse_plan(std::string_view bytes) {
+  proto::PlanFile file;
+  const bool whole =
+      bytes.size() <= INT_MAX && file.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  if (!is_plan_file(bytes)) fail("it is not a plan file");
+  if (whole && file.version() > kVersion) {
+    fail("it has format version {}, and this shardplan reads up to {}", file.version(), kVersion);
+  }
+  proto::Plan in;
+  if (!whole || file.version() == 0 || file.crc32() != checksum(file.plan()) ||
+      !in.ParseFromString(file.plan())) {
+    fail("the plan file is damaged");
+  }
+  return within("the plan file is inconsistent", [&] {
+    Plan plan{read_graph(in.graph()), Cluster::from_json(in.cluster()), in.memory_limit()};
+    plan.findings = {in.search(), in.gap(), get(in.assumptions())};
+    read_program(in.program(), plan);
+    return plan;
+  });
+}
+
+}  // namespace shardplan
