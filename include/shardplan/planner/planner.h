@@ -1,0 +1,32 @@
+#pragma once
+
+#include "shardplan/program/plan.h"
+
+namespace shardplan {
+
+enum class Search : uint8_t {
+  kAuto,          // The fastest plan that fits.
+  kDataParallel,  // Ops without a strategy split the inputs' first dimension. MindSpore's semi_auto.
+  kRandom,        // Any valid plan, by seed, to test the sharding rules.
+};
+std::string_view name_of(Search search);
+Search parse_search(std::string_view name);
+
+struct PlanOptions {
+  // Either overrides the graph's own mesh. Given only a number of devices, the planner chooses the mesh.
+  std::optional<Mesh> mesh;
+  std::optional<int64_t> devices;
+  std::optional<Cluster> cluster;       // By default h100,
+  std::optional<int64_t> memory_bytes;  // and the cluster's memory per device.
+  std::vector<Pin> pins;                // These follow the graph's own, and so override them.
+  Search search = Search::kAuto;
+  uint64_t seed = 0;
+  std::optional<double> time_limit_seconds;
+  // Use only the collectives that every framework has.
+  bool portable = false;
+};
+
+// Throws Error for bad pins or options, and Failure, with the memory that would do, if no plan fits.
+Plan plan(Graph graph, const PlanOptions& options = {});
+
+}  // namespace shardplan

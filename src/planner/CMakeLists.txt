@@ -1,0 +1,3 @@
+shardplan_layer(planner
+  SOURCES candidates.cc catalog.cc cost_graph.cc enumerate.cc factorings.cc flow.cc pins.cc planner.cc search.cc
+  USES program solver)

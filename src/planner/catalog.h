@@ -1,0 +1,80 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "planner/factorings.h"
+#include "shardplan/program/forecast.h"
+
+namespace shardplan {
+
+using LayoutId = int;
+
+// The layout that a tensor has under each choice of one node of the cost graph.
+struct Port {
+  std::vector<LayoutId> layouts;
+  // The same without repeats, and where each choice is in that list.
+  const Port* distinct = nullptr;
+  std::vector<int> place;
+};
+
+// The ways to run a node.
+struct Candidates {
+  std::vector<Sharding> shardings;
+  std::vector<double> seconds;
+  std::vector<const Port*> inputs;
+  std::vector<const Port*> outputs;
+};
+
+// Layouts, candidates and prices on one mesh. Each is made once, so equal layers share them all.
+class Catalog {
+ public:
+  Catalog(const Graph& graph, const Factorings& factorings, Mesh mesh, const Cluster& cluster, bool portable);
+
+  const Graph& graph() const { return graph_; }
+  const Factorings& factorings() const { return factorings_; }
+  const Mesh& mesh() const { return mesh_; }
+  RedistributeOptions options_for(TensorId tensor) const;
+
+  LayoutId id_of(const TensorLayout& layout);
+  const TensorLayout& layout(LayoutId id) const { return *layouts_[id]; }
+  const Port* port(const std::vector<LayoutId>& layouts);
+  // Each dimension split plainly, in every way.
+  const Port* plain_port(const Shape& shape);
+
+  // All that the node's signatures allow, where these reductions may be pending on its inputs.
+  const Candidates* candidates(const Node& node, const std::vector<std::optional<Merge>>& pending);
+  // Those of `base`, if any, and these.
+  const Candidates* with(const Node& node, const Candidates* base, const std::vector<Sharding>& more);
+
+  // Seconds from each distinct layout of one port to each of the other's, row by row.
+  const std::vector<double>& prices(const Port* from, const Port* to, TensorId tensor);
+
+ private:
+  using Key = std::vector<int64_t>;
+  struct HashKey {
+    template <class Number>
+    size_t operator()(const std::vector<Number>& key) const {
+      return std::hash<std::string_view>()(
+          {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(Number)});
+    }
+  };
+
+  Key key_of(const Node& node) const;
+  std::vector<LayoutId> ids_of(const Sharding& sharding);
+  Candidates collect(const Node& node, std::vector<Sharding> shardings);
+
+  const Graph& graph_;
+  const Factorings& factorings_;
+  Mesh mesh_;
+  const Cluster& cluster_;
+  bool portable_;
+  std::unordered_map<TensorLayout, LayoutId> ids_;
+  std::vector<const TensorLayout*> layouts_;
+  std::unordered_map<std::vector<LayoutId>, Port, HashKey> ports_;
+  std::map<Shape, const Port*> plain_ports_;
+  std::unordered_map<Key, Candidates, HashKey> enumerated_;
+  std::map<std::pair<const Candidates*, Key>, Candidates> extended_;
+  std::map<std::tuple<const Port*, const Port*, int64_t>, std::vector<double>> prices_;
+};
+
+}  // namespace shardplan

@@ -1,0 +1,144 @@
+#include "shardplan/planner/planner.h"
+
+#include <algorithm>
+#include <random>
+
+#include "common/fail.h"
+#include "common/units.h"
+#include "planner/search.h"
+#include "shardplan/layout/names.h"
+#include "shardplan/layout/notation.h"
+
+namespace shardplan {
+namespace {
+
+constexpr std::array<std::string_view, 3> kSearchNames = {"auto", "data-parallel", "random"};
+
+// One axis, and every way to have two. Within a node their order makes no difference.
+std::vector<Mesh> meshes_of(int64_t devices, const Cluster& cluster) {
+  std::vector<Mesh> meshes = {Mesh({{"x", devices}})};
+  for (int64_t major = 2; major <= devices / 2; ++major) {
+    if (devices % major != 0 || (devices <= cluster.node_size() && major > devices / major)) continue;
+    meshes.push_back(Mesh({{"x", major}, {"y", devices / major}}));
+  }
+  return meshes;
+}
+
+// Settles on options.mesh, or else on options.devices.
+void settle_devices(const Graph& graph, PlanOptions& options, std::vector<std::string>& assumptions) {
+  if (options.mesh && options.devices && options.mesh->size() != *options.devices) {
+    fail("the mesh {} has {} devices, not {}", to_string(*options.mesh), options.mesh->size(),
+         *options.devices);
+  }
+  if (options.devices && *options.devices < 1) fail("there must be at least 1 device");
+  if (options.mesh) return;
+  const std::vector<std::string> layouts = written_layouts(graph);
+  if (!graph.mesh.empty()) {
+    // A number of devices sets the spec's mesh aside, unless it has that many and its pins may need it.
+    const Mesh own = Mesh::parse(graph.mesh);
+    if (!options.devices || (own.size() == *options.devices && !layouts.empty())) options.mesh = own;
+  }
+  for (size_t i = 0; i < layouts.size() && !options.mesh && !options.devices; ++i)
+    options.mesh = mesh_within(layouts[i]);
+  if (options.mesh || options.devices) return;
+  options.devices = options.cluster->node_size();
+  assumptions.push_back(count_of(*options.devices, "device") + " (--devices, --mesh)");
+}
+
+std::vector<std::string> fill_in_defaults(const Graph& graph, PlanOptions& options) {
+  std::vector<std::string> assumptions;
+  if (!options.cluster) {
+    options.cluster = Cluster::load("h100");
+    assumptions.push_back(fmt::format("the {} cluster (--cluster)", options.cluster->name));
+  }
+  if (!options.memory_bytes) {
+    options.memory_bytes = options.cluster->memory_bytes;
+    assumptions.push_back(format_bytes(*options.memory_bytes) + " per device (--memory)");
+  }
+  if (*options.memory_bytes < 0) fail("the memory per device cannot be negative");
+  settle_devices(graph, options, assumptions);
+  return assumptions;
+}
+
+bool is_better(const Outcome& a, const Outcome& b) {
+  if (a.fits != b.fits) return a.fits;
+  // Rounding must not make a mesh of more axes look faster.
+  return a.fits ? a.forecast.seconds < b.forecast.seconds * (1 - 1e-9)
+                : a.forecast.peak_bytes < b.forecast.peak_bytes;
+}
+
+std::string explain_misfit(const Graph& graph, const Outcome& smallest, const PlanOptions& options,
+                           bool proven) {
+  const int64_t needed = smallest.forecast.peak_bytes;
+  std::string message = fmt::format(
+      "{} {} per device on {}. The {} needs {} ({} bytes), and its largest tensors at that peak are:",
+      proven ? "no plan fits in" : "no plan was found that fits in", format_bytes(*options.memory_bytes),
+      count_of(smallest.program.mesh.size(), "device"),
+      options.search == Search::kRandom ? "random plan" : "smallest plan found", format_bytes(needed),
+      needed);
+  constexpr size_t kShown = 5;
+  for (size_t i = 0; i < std::min(kShown, smallest.forecast.live_at_peak.size()); ++i) {
+    const Buffer& buffer = smallest.program.buffers[smallest.forecast.live_at_peak[i]];
+    message +=
+        fmt::format("\n  {}, {} as {}: {}", graph.describe(buffer.tensor), type_of(graph[buffer.tensor]),
+                    to_string(buffer.layout), format_bytes(bytes_of(graph, buffer)));
+  }
+  return message;
+}
+
+Outcome search(const Graph& graph, const PlanOptions& options) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  std::vector<Mesh> meshes =
+      options.mesh ? std::vector{*options.mesh} : meshes_of(*options.devices, *options.cluster);
+  if (options.search == Search::kRandom) meshes = {meshes[std::mt19937_64(~options.seed)() % meshes.size()]};
+  if (options.search == Search::kDataParallel) meshes.resize(1);
+  const std::vector<const Pin*> matched = match_pins(graph);
+  const Factorings factorings(graph);
+
+  std::optional<Outcome> best;
+  bool proven = true;
+  for (size_t index = 0; index < meshes.size(); ++index) {
+    Deadline deadline;
+    if (options.time_limit_seconds) {
+      constexpr double kLongest = 1e9;
+      const std::chrono::duration<double> all(std::min(*options.time_limit_seconds, kLongest));
+      if (best && Clock::now() > start + all) {
+        proven = false;
+        break;
+      }
+      deadline = start + std::chrono::duration_cast<Clock::duration>(all * (index + 1) / meshes.size());
+    }
+    Catalog catalog(graph, factorings, meshes[index], *options.cluster, options.portable);
+    Outcome outcome = search_mesh(
+        catalog, resolve_pins(graph, matched, meshes[index], options.mesh.has_value()), options, deadline);
+    proven &= outcome.proven_not_to_fit;
+    if (!best || is_better(outcome, *best)) best = std::move(outcome);
+  }
+  if (!best->fits) throw Failure(explain_misfit(graph, *best, options, proven));
+  return *std::move(best);
+}
+
+}  // namespace
+
+std::string_view name_of(Search search) { return kSearchNames[static_cast<size_t>(search)]; }
+
+Search parse_search(std::string_view name) {
+  return static_cast<Search>(find_name("search", name, kSearchNames));
+}
+
+Plan plan(Graph graph, const PlanOptions& options) {
+  return within(graph.origin.empty() ? "graph" : graph.origin, [&] {
+    PlanOptions settled = options;
+    graph.pins.insert(graph.pins.end(), options.pins.begin(), options.pins.end());
+    std::vector<std::string> assumptions = fill_in_defaults(graph, settled);
+    Outcome outcome = search(graph, settled);
+    return Plan{std::move(graph),
+                *std::move(settled.cluster),
+                *settled.memory_bytes,
+                std::move(outcome.program),
+                {std::string(name_of(options.search)), outcome.gap, std::move(assumptions)}};
+  });
+}
+
+}  // namespace shardplan
