@@ -1,0 +1,49 @@
+#pragma once
+
+#include "shardplan/graph/evaluate.h"
+#include "shardplan/program/program.h"
+
+namespace shardplan {
+
+struct Sources {
+  Values values;                 // One for each of the graph's sources.
+  std::vector<TensorId> seeded;  // Those that were made up.
+};
+
+using NamedValues = std::map<std::string, Value, std::less<>>;
+
+// Throws Error if weights that are not given are missing from their files. Reads none of them.
+void require_weights(const Graph& graph, const NamedValues& given);
+
+// Each source's value is the given one, or else the stored one, or else is drawn from the seed. Drawn
+// integers that serve as indices are in range. Throws Error if a value does not suit its tensor, or weights
+// are missing.
+Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t seed = 0);
+
+struct RunResult {
+  std::vector<Value> outputs;  // In the graph's order.
+  // As counted: the most that a device held at once, and the sum over the steps of the most that one
+  // received.
+  int64_t peak_bytes = 0;
+  int64_t received_bytes = 0;
+};
+
+// Runs the program on simulated devices, each with buffers of its own. Throws Failure if the data is at
+// fault, as with an index out of range.
+RunResult execute(const Graph& graph, const Program& program, const Values& sources);
+
+// Throws Failure, before anything is allocated, if this machine has too little memory to simulate the
+// program.
+void require_room(const Graph& graph, int64_t devices, int64_t peak_bytes);
+
+enum class Agreement : uint8_t {
+  kClose,      // The outputs equal the unsharded ones, floats to within rounding.
+  kAmplified,  // Every instruction is right to within rounding, but the graph magnifies it, as a near tie
+               // can.
+};
+
+// Compares a run with the unsharded graph. Throws Failure, naming the first thing that is wrong, on a
+// mismatch.
+Agreement verify(const Graph& graph, const Program& program, const Values& sources, const RunResult& run);
+
+}  // namespace shardplan

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "shardplan/layout/notation.h"
+#include "shardplan/program/plan.h"
+
+namespace shardplan {
+
+// The totals, then the stored tensors, then each op with its layouts and each collective with its bytes.
+std::string plan_text(const Plan& plan, Notation notation = Notation::kNative);
+
+// What a run adds to a plan's report.
+struct RunRecord {
+  bool verified = false;
+  // Every instruction was right, but the graph magnified their rounding.
+  bool amplified = false;
+  int64_t peak_bytes = 0;
+  int64_t received_bytes = 0;
+  std::vector<std::string> seeded;
+  std::map<std::string, std::string> files;  // By output.
+};
+std::string run_text(const Plan& plan, const RunRecord& run, Notation notation = Notation::kNative);
+std::string plan_json(const Plan& plan, Notation notation = Notation::kNative,
+                      const RunRecord* run = nullptr);
+
+// A picture of which ranks hold which block.
+std::string layout_text(const TensorLayout& layout, Notation notation = Notation::kNative);
+std::string layout_json(const TensorLayout& layout, Notation notation = Notation::kNative);
+
+}  // namespace shardplan

@@ -1,0 +1,138 @@
+#include "executor/simulation.h"
+
+#include <glog/logging.h>
+#include <unistd.h>
+
+#include "common/fail.h"
+#include "common/units.h"
+
+namespace shardplan {
+
+std::vector<Shards> run_node(const NodeView& view, const Sharding& sharding,
+                             const std::vector<const Shards*>& inputs, Transport& transport) {
+  const Mesh& mesh = sharding.outputs[0].mesh();
+  const auto call_at = [&](int64_t position) {
+    Call call{view, sharding, position};
+    for (const Shards* input : inputs) call.in.push_back(&(*input)[position]);
+    return call;
+  };
+  const bool talks = work_of(view, sharding).received_bytes > 0;
+  for (int64_t position = 0; talks && position < mesh.size(); ++position) {
+    for (Letter& letter : write_letters(call_at(position))) {
+      transport.send(mesh.rank_at(position), mesh.rank_at(letter.peer), std::move(letter.bytes));
+    }
+  }
+
+  std::vector<Shards> outputs(sharding.outputs.size());
+  for (int64_t position = 0; position < mesh.size(); ++position) {
+    Call call = call_at(position);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      call.out.push_back(
+          &outputs[i].emplace_back(allocate(view.output(i).element, sharding.outputs[i].shape_at(position))));
+    }
+    for (const int64_t peer : talks ? group_of(position, sharding.peers) : std::vector<int64_t>()) {
+      if (peer != position)
+        call.inbox.push_back({peer, transport.receive(mesh.rank_at(peer), mesh.rank_at(position))});
+    }
+    run_kernel(call);
+  }
+  transport.end_step();
+  return outputs;
+}
+
+Simulation::Simulation(const Graph& graph, const Program& program, const Values& sources)
+    : graph_(graph), program_(program), buffers_(program.buffers.size()), live_bytes_(program.mesh.size()) {
+  for (const BufferId id : program.sources) {
+    const auto& [tensor, layout] = program.buffers[id];
+    if (!sources.contains(tensor)) fail("{} has no value", graph.describe(tensor));
+    require_suits(graph[tensor], *sources.at(tensor));
+    store(id, scatter(*sources.at(tensor), layout, graph[tensor].element));
+  }
+}
+
+void Simulation::store(BufferId buffer, Shards shards) {
+  CHECK_EQ(shards.size(), live_bytes_.size());
+  for (size_t position = 0; position < shards.size(); ++position) {
+    live_bytes_[position] += shards[position].byte_size();
+    peak_bytes_ = std::max(peak_bytes_, live_bytes_[position]);
+  }
+  buffers_[buffer] = std::move(shards);
+}
+
+Shards Simulation::take(BufferId buffer) {
+  Shards shards = std::exchange(buffers_[buffer], {});
+  CHECK_EQ(shards.size(), live_bytes_.size()) << "buffer " << buffer << " is not live";
+  for (size_t position = 0; position < shards.size(); ++position)
+    live_bytes_[position] -= shards[position].byte_size();
+  return shards;
+}
+
+void Simulation::free(std::span<const BufferId> buffers) {
+  for (const BufferId id : buffers) take(id);
+}
+
+Shards Simulation::move(const Step& step, BufferId input) {
+  const ElementType& type = graph_[program_.buffers[input].tensor].element;
+  Shards output;
+  std::vector<const std::byte*> from;
+  std::vector<std::byte*> to;
+  for (const Array& shard : buffers_[input]) {
+    from.push_back(shard.bytes());
+    to.push_back(output.emplace_back(allocate(type, step.to.shape_at(std::ssize(to)))).bytes());
+  }
+  run_step(step, elements_of(type), from, to, transport_);
+  return output;
+}
+
+void Simulation::run(const Instruction& instruction) {
+  if (const Move* action = instruction.move())
+    return store(instruction.outputs[0], move(action->step, instruction.inputs[0]));
+  const Compute& compute = *instruction.compute();
+  if (compute.in_place) {
+    Shards shards = take(instruction.inputs[0]);
+    for (int64_t position = 0; position < std::ssize(shards); ++position) {
+      shards[position].reshape(compute.sharding.outputs[0].shape_at(position));
+    }
+    return store(instruction.outputs[0], std::move(shards));
+  }
+  std::vector<const Shards*> inputs;
+  for (const BufferId id : instruction.inputs) inputs.push_back(&buffers_[id]);
+  std::vector<Shards> outputs =
+      run_node({graph_, graph_.nodes()[compute.node]}, compute.sharding, inputs, transport_);
+  for (size_t i = 0; i < outputs.size(); ++i) store(instruction.outputs[i], std::move(outputs[i]));
+}
+
+Array Simulation::value(BufferId buffer) const {
+  const Buffer& held = program_.buffers[buffer];
+  return within(graph_.describe(held.tensor),
+                [&] { return collect(buffers_[buffer], held.layout, graph_[held.tensor].element); });
+}
+
+RunResult execute(const Graph& graph, const Program& program, const Values& sources) {
+  check_program(graph, program);
+  Simulation simulation(graph, program, sources);
+  for (const Instruction& instruction : program.instructions) {
+    simulation.run(instruction);
+    simulation.free(instruction.frees);
+  }
+  RunResult result{{}, simulation.peak_bytes(), simulation.received_bytes()};
+  for (const BufferId id : program.results)
+    result.outputs.push_back(std::make_shared<Array>(simulation.value(id)));
+  return result;
+}
+
+void require_room(const Graph& graph, int64_t devices, int64_t peak_bytes) {
+  double needed = static_cast<double>(devices) * static_cast<double>(peak_bytes);
+  for (const auto& whole : {graph.sources(), graph.outputs()}) {
+    for (const TensorId id : whole)
+      needed += static_cast<double>(element_count(graph[id].shape) * graph[id].element.bytes());
+  }
+  const int64_t available = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (needed > static_cast<double>(available)) {
+    throw Failure(
+        fmt::format("simulating {} takes about {}, and this machine has {}", count_of(devices, "device"),
+                    format_bytes(static_cast<int64_t>(std::min(needed, 0x1p62))), format_bytes(available)));
+  }
+}
+
+}  // namespace shardplan

@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <random>
+
+#include "common/fail.h"
+#include "shardplan/executor/executor.h"
+#include "shardplan/layout/names.h"
+
+namespace shardplan {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kNoLimit = INT64_MAX;
+
+fs::path weights_file(const Tensor& tensor) {
+  const ExternalData& data = *tensor.external;
+  const fs::path folder = fs::path(data.folder).lexically_normal(),
+                 path = (folder / data.file).lexically_normal();
+  const auto refuse = [&](std::string_view why) {
+    fail("the weights of '{}' are in {}, {}", tensor.name, path.string(), why);
+  };
+  std::error_code error;
+  const fs::path inside =
+      fs::weakly_canonical(path, error).lexically_relative(fs::weakly_canonical(folder, error));
+  if (inside.empty() || *inside.begin() == "..") refuse("which is outside the model's folder");
+  const auto size = static_cast<int64_t>(fs::file_size(path, error));
+  if (error) refuse("which cannot be read: " + error.message());
+  if (data.offset < 0 || element_count(tensor.shape) * tensor.element.bytes() > size - data.offset)
+    refuse("which is too short");
+  return path;
+}
+
+Value read_external(const Tensor& tensor) {
+  const fs::path path = weights_file(tensor);
+  auto value = std::make_shared<Array>(tensor.dtype(), tensor.shape);
+  std::ifstream file(path, std::ios::binary);
+  if (!file.seekg(tensor.external->offset).read(value->data<char>(), value->byte_size())) {
+    fail("the weights of '{}' cannot be read from {}", tensor.name, path.string());
+  }
+  return value;
+}
+
+// What the integers of a tensor are used for.
+struct IndexUse {
+  int64_t limit = kNoLimit;     // The size of the smallest dimension that they look up.
+  bool is_computed_on = false;  // On the way there.
+};
+
+bool looks_up(const Node& node) { return node.signatures.front().merge == Merge::kBits; }
+
+std::vector<IndexUse> index_uses(const Graph& graph) {
+  std::vector<IndexUse> uses(graph.tensors().size());
+  const auto demand = [&](TensorId id, IndexUse use) {
+    if (use.limit == kNoLimit || !is_integer(graph[id].dtype())) return;
+    uses[id] = {std::min(uses[id].limit, use.limit), uses[id].is_computed_on || use.is_computed_on};
+  };
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    const Signature& signature = node->signatures.front();
+    const std::string_view name = node->primitive->name;
+    const bool computes = name == "Apply" || name == "Reduce" || name == "CumSum" || name == "Contract";
+    for (size_t i = 0; i < (looks_up(*node) ? 1 : node->inputs.size()); ++i) {
+      for (const TensorId output : node->outputs)
+        demand(node->inputs[i], {uses[output].limit, uses[output].is_computed_on || computes});
+    }
+    for (const Factor& factor : signature.factors) {
+      if (factor.kind == FactorKind::kLookedUp) demand(node->inputs[1], {factor.size});
+    }
+  }
+  return uses;
+}
+
+// Floats lie in [-1, 1). Integers that are not indices are small, and never 0, in case they divide.
+Value draw(const Tensor& tensor, int64_t limit, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  auto value = std::make_shared<Array>(tensor.dtype(), tensor.shape);
+  const int64_t bits = 8 * size_of(tensor.dtype()) - 1;
+  const bool is_index = limit != kNoLimit, is_bool = tensor.dtype() == DType::kBool;
+  const uint64_t choices = is_bool ? 2
+                           : is_index
+                               ? std::clamp<int64_t>(limit, 1, int64_t{1} << std::min<int64_t>(bits, 62))
+                               : 9;
+  constexpr int64_t kChunk = 1 << 14;
+  for (int64_t done = 0; done < value->size(); done += kChunk) {
+    const Shape count = {std::min(kChunk, value->size() - done)};
+    Array wide(is_float(tensor.dtype()) ? DType::kFloat64 : DType::kInt64, count), own(tensor.dtype(), count);
+    if (is_float(tensor.dtype())) {
+      std::generate_n(wide.data<double>(), count[0],
+                      [&] { return static_cast<double>(random() >> 11) * 0x1p-52 - 1; });
+    } else {
+      std::generate_n(wide.data<int64_t>(), count[0],
+                      [&] { return random() % choices + (is_index || is_bool ? 0 : 1); });
+    }
+    kernels::cast(wide, own);
+    std::copy_n(own.bytes(), own.byte_size(), value->bytes() + done * size_of(tensor.dtype()));
+  }
+  return value;
+}
+
+bool indices_are_in_range(const Graph& graph, const Values& values) {
+  std::vector<TensorId> rows;
+  for (const Node& node : graph.nodes()) {
+    if (looks_up(node)) rows.push_back(node.outputs[0]);
+  }
+  try {
+    evaluate(graph, rows, values);
+    return true;
+  } catch (const Failure&) {
+    return false;
+  }
+}
+
+void draw_all(const Graph& graph, uint64_t seed, Sources& sources) {
+  std::vector<IndexUse> uses = index_uses(graph);
+  const auto redraw = [&](TensorId id) {
+    sources.values[id] = draw(graph[id], uses[id].limit, seed * uses.size() + id);
+  };
+  std::ranges::for_each(sources.seeded, redraw);
+  // Where arithmetic turns them into indices, try ever smaller ones.
+  const auto can_shrink = [&](TensorId id) { return uses[id].is_computed_on && uses[id].limit > 1; };
+  while (std::ranges::any_of(sources.seeded, can_shrink) && !indices_are_in_range(graph, sources.values)) {
+    for (const TensorId id : sources.seeded) {
+      if (!can_shrink(id)) continue;
+      uses[id].limit /= 2;
+      redraw(id);
+    }
+  }
+}
+
+}  // namespace
+
+void require_weights(const Graph& graph, const NamedValues& given) {
+  for (const Tensor& tensor : graph.tensors()) {
+    if (tensor.external && !given.contains(tensor.name)) weights_file(tensor);
+  }
+}
+
+Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t seed) {
+  Sources sources;
+  std::vector<std::string_view> names;
+  for (const TensorId id : graph.sources()) {
+    const Tensor& tensor = graph[id];
+    if (!tensor.internal) names.push_back(tensor.name);
+    if (const auto value = given.find(tensor.name); value != given.end() && !tensor.internal) {
+      require_suits(tensor, *value->second);
+      const bool differs =
+          tensor.role == Role::kConstant && tensor.value &&
+          !std::equal(tensor.value->bytes(), tensor.value->bytes() + tensor.value->byte_size(),
+                      value->second->bytes());
+      if (differs) fail("'{}' is a constant of this graph, so it cannot be given another value", tensor.name);
+      sources.values[id] = value->second;
+    } else if (tensor.value || tensor.external) {
+      sources.values[id] = tensor.value ? tensor.value : read_external(tensor);
+    } else {
+      sources.seeded.push_back(id);
+    }
+  }
+  for (const auto& entry : given) find_name("input", entry.first, names);
+  draw_all(graph, seed, sources);
+  return sources;
+}
+
+}  // namespace shardplan
