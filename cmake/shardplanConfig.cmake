@@ -1,0 +1,26 @@
+include(CMakeFindDependencyMacro)
+find_dependency(fmt)
+include(${CMAKE_CURRENT_LIST_DIR}/shardplan-core.cmake)
+
+# The layout, cluster and redistribute libraries need nothing more. The others are offered where their own
+# dependencies are found.
+if(EXISTS ${CMAKE_CURRENT_LIST_DIR}/shardplan-planner.cmake)
+  set(_shardplan_missing "")
+  foreach(_shardplan_package Protobuf ONNX glog hwy Threads ZLIB)
+    find_package(${_shardplan_package} QUIET)
+    if(NOT ${_shardplan_package}_FOUND)
+      set(_shardplan_missing " It needs ${_shardplan_package}.")
+      break()
+    endif()
+  endforeach()
+  if(NOT _shardplan_missing)
+    include(${CMAKE_CURRENT_LIST_DIR}/shardplan-planner.cmake)
+  endif()
+endif()
+
+foreach(_shardplan_component IN LISTS shardplan_FIND_COMPONENTS)
+  if(shardplan_FIND_REQUIRED_${_shardplan_component} AND NOT TARGET shardplan::${_shardplan_component})
+    set(shardplan_FOUND FALSE)
+    set(shardplan_NOT_FOUND_MESSAGE "shardplan::${_shardplan_component} is not available.${_shardplan_missing}")
+  endif()
+endforeach()

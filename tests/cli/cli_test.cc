@@ -1,0 +1,198 @@
+// Runs the program as a user would, in a scratch folder.
+#include <sys/wait.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "common/read_file.h"
+#include "shardplan/kernels/npy.h"
+#include "support.h"
+
+namespace shardplan {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using testing::AllOf;
+using testing::HasSubstr;
+
+class Cli : public testing::Test {
+ protected:
+  void SetUp() override {
+    std::string name = testing::TempDir() + "shardplan-XXXXXX";
+    folder = mkdtemp(name.data());
+    fs::copy(SHARDPLAN_SOURCE "/examples/kmeans.json", folder);
+  }
+  void TearDown() override { fs::remove_all(folder); }
+
+  // Returns the exit status, and keeps what was printed.
+  int run(const std::string& arguments) {
+    const int status = std::system(
+        fmt::format("cd '{}' && '{}' {} >.out 2>.err", folder.string(), SHARDPLAN_PROGRAM, arguments)
+            .c_str());
+    out = read_file(folder / ".out");
+    err = read_file(folder / ".err");
+    fs::remove(folder / ".out");
+    fs::remove(folder / ".err");
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  Json json(const std::string& arguments) {
+    EXPECT_EQ(run(arguments + " --json"), 0) << err;
+    return Json::parse(out);
+  }
+
+  void write(const std::string& name, const std::string& bytes) const {
+    std::ofstream(folder / name, std::ios::binary) << bytes;
+  }
+  void write(const std::string& name, const Array& array) const {
+    write(name, npy_header(array) + std::string(array.data<char>(), array.byte_size()));
+  }
+
+  void write_look_up(const std::string& output) const {
+    write(
+        "look.json",
+        Json{{"inputs", {{"t", {{"shape", {5}}}}, {"i", {{"shape", {2}}, {"dtype", "int64"}}}}},
+             {"nodes", {{{"op", "Gather"}, {"name", "look"}, {"inputs", {"t", "i"}}, {"outputs", {output}}}}},
+             {"outputs", Json::array({output})}}
+            .dump());
+    write("t.npy", Array::of(DType::kFloat32, {5}, {10, 20, 30, 40, 50}));
+    write("i.npy", Array::of_integers(DType::kInt64, {2}, {-1, 1}));
+  }
+
+  fs::path folder;
+  std::string out;
+  std::string err;
+};
+
+TEST_F(Cli, PlanShowsTotalsOpsAndCollectives) {
+  ASSERT_EQ(run("plan kmeans.json --pin 'label=[-]'"), 0) << err;
+  EXPECT_THAT(
+      out,
+      AllOf(HasSubstr("step time"), HasSubstr("assumed      the h100 cluster"),
+            testing::ContainsRegex(R"(diff = Sub\(tiled, centroids\) +\[dp,tp,-\] \[tp,-\] -> \[dp,tp,-\])"),
+            testing::ContainsRegex("all-gather .* KiB")));
+}
+
+TEST_F(Cli, PlanJsonAddsUp) {
+  const Json plan = json("plan kmeans.json --pin 'label=[-]' --for portable");
+  EXPECT_EQ(plan["mesh"], "dp=2,tp=4");
+  EXPECT_EQ(plan["layouts"]["label"], "[-]");
+  EXPECT_GT(plan["step_seconds"], 0);
+  EXPECT_LE(plan["gap"], 0.001);
+  int64_t bytes = 0, collectives = 0;
+  for (const Json& redistribution : plan["redistributions"]) {
+    EXPECT_EQ(redistribution["to"], redistribution["steps"].back()["layout"]);
+    for (const Json& step : redistribution["steps"]) {
+      bytes += step["received_bytes"].get<int64_t>();
+      collectives += step["received"] > 0 ? 1 : 0;
+    }
+  }
+  EXPECT_GT(bytes, 0);
+  EXPECT_EQ(plan["received_bytes"], bytes);
+  EXPECT_EQ(plan["collectives"], collectives);
+}
+
+TEST_F(Cli, APlanFileRunsOnItsOwnAndCannotBeChanged) {
+  const Json planned = json("plan kmeans.json -o k.plan --for portable");
+  fs::remove(folder / "kmeans.json");
+  const Json ran = json("run k.plan --verify");
+  EXPECT_THAT(err, HasSubstr("seeded values"));
+  EXPECT_EQ(ran["verified"], true);
+  EXPECT_EQ(ran["measured"]["peak_bytes"], planned["peak_bytes"]);
+  EXPECT_EQ(ran["measured"]["received_bytes"], planned["received_bytes"]);
+  EXPECT_EQ(json("run k.plan")["verified"], false);
+  EXPECT_EQ(run("run k.plan --devices 4"), 2);
+  EXPECT_THAT(err, HasSubstr("cannot be changed by --devices"));
+}
+
+TEST_F(Cli, RunWritesOutputsInsideTheirFolderWhateverTheirNames) {
+  write_look_up("../y");
+  ASSERT_EQ(run("run look.json --devices 7 --input t=t.npy --input i=i.npy --output-dir out"), 0) << err;
+  EXPECT_THAT(parse_npy(read_file(folder / "out/%2E.%2Fy.npy")).to_doubles(), testing::ElementsAre(50, 20));
+  EXPECT_FALSE(fs::exists(folder / "y.npy"));
+}
+
+TEST_F(Cli, AFailedCommandLeavesOldFilesAlone) {
+  write_look_up("y");
+  write("i.npy", Array::of_integers(DType::kInt64, {2}, {0, 5}));
+  write("y.npy", "old");
+  EXPECT_EQ(run("run look.json --devices 2 --input i=i.npy --output-dir ."), 1);
+  EXPECT_THAT(err, AllOf(HasSubstr("node 'look'"), HasSubstr("index 5")));
+  EXPECT_EQ(run("plan look.json --memory 1 -o y.npy"), 1);
+  EXPECT_EQ(read_file(folder / "y.npy"), "old");
+  EXPECT_EQ(run("plan look.json -o look.json"), 2);
+  EXPECT_EQ(run("plan look.json -o missing/look.plan"), 1);
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 5);
+}
+
+TEST_F(Cli, BadUsageAndBadInputExitWith2) {
+  write("bad.json", R"({"inputs": {}, "nodes": [{"op": "Tiel", "outputs": ["y"]}], "outputs": ["y"]})");
+  write("bad.onnx", "not a model");
+  for (const auto& [arguments, message] : std::vector<std::pair<const char*, const char*>>{
+           {"", "Usage"},
+           {"plan", "GRAPH"},
+           {"plan gone.json", "gone.json"},
+           {"plan bad.json", "bad.json: node 'y' (Tiel): unknown op"},
+           {"plan bad.onnx", "not an ONNX model"},
+           {"plan kmeans.json --memory lots", "--memory 'lots'"},
+           {"plan kmeans.json --devices 0", "at least 1 device"},
+           {"plan kmeans.json --search bset", "unknown search"},
+           {"plan kmeans.json --pin points", "GLOB=LAYOUT"},
+           {"layout --shape 6,8 --mesh x=2 '[2,1]'", "tensor map"}}) {
+    EXPECT_EQ(run(arguments), 2) << arguments;
+    EXPECT_THAT(err, HasSubstr(message));
+    EXPECT_EQ(out, "");
+  }
+}
+
+TEST_F(Cli, SizesAndGzipAreRead) {
+  ASSERT_EQ(std::system(fmt::format("gzip '{}/kmeans.json'", folder.string()).c_str()), 0);
+  EXPECT_EQ(json("plan kmeans.json.gz --memory '1.5 GiB'")["memory_limit"], 3 << 29);
+  EXPECT_EQ(json("plan kmeans.json.gz --memory 80GB")["memory_limit"], 80'000'000'000);
+}
+
+TEST_F(Cli, LayoutDrawsTheBlocks) {
+  ASSERT_EQ(run("layout --shape 3,6 --mesh x=2,y=4 '[x,y]'"), 0) << err;
+  EXPECT_EQ(out, R"([x,y] of shape [3,6] on x=2,y=4
+  the largest tile is [2,2], with no copies
+  nothing is on ranks 3,7
+
+        0:2   2:4   4:6
+      +-----+-----+-----+
+  0:2 |  0  |  1  |  2  |
+      +-----+-----+-----+
+  2:3 |  4  |  5  |  6  |
+      +-----+-----+-----+
+)");
+  EXPECT_EQ(json("layout --shape 12 --mesh x=2 '[3.x]'")["ranks"][1]["ranges"],
+            Json::parse("[[[2,4],[6,8],[10,12]]]"));
+}
+
+TEST_F(Cli, RedistributeVerifiesItsSteps) {
+  const Json plan =
+      json("redistribute --shape 16,16,16 --mesh x=4,y=2 --from '[y,-,x]' --to '[-,x.y,-]' --verify");
+  EXPECT_EQ(plan["peak"], 512);
+  EXPECT_LE(plan["received"], 640);
+  EXPECT_EQ(plan["steps"].back()["layout"], "[-,x.y,-]");
+}
+
+TEST_F(Cli, SolveEndsWithTheContestsAnswer) {
+  write(
+      "p.json",
+      R"({"problem": {"nodes": {"intervals": [[0,2],[1,3]], "costs": [[1,5],[1,3]], "usages": [[9,1],[9,1]]},
+                      "edges": {"nodes": [[0,1]], "costs": [[0,1,0,0]]}, "usage_limit": 10}})");
+  ASSERT_EQ(run("solve p.json"), 0) << err;
+  EXPECT_THAT(out, testing::EndsWith("[0, 1]\n"));
+  EXPECT_EQ(json("solve p.json --time-limit 5")["cost"], 5);
+}
+
+TEST_F(Cli, EveryCommandHasHelp) {
+  for (const char* command : {"plan", "run", "redistribute", "layout", "solve"}) {
+    EXPECT_EQ(run(std::string(command) + " --help"), 0);
+    EXPECT_THAT(out, HasSubstr("--json"));
+  }
+}
+
+}  // namespace
+}  // namespace shardplan

@@ -1,0 +1,3 @@
+shardplan_test(frontend
+  SOURCES onnx_node_test.cc spec_test.cc
+  LIBRARIES ${WHOLE_PIPELINE} onnx_proto ZLIB::ZLIB)

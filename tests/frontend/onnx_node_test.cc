@@ -1,0 +1,81 @@
+// ONNX's own node tests, whose expected values owe nothing to our kernels.
+#include "common/read_file.h"
+#include "graphs.h"
+
+#include <onnx/onnx_pb.h>
+
+namespace shardplan {
+namespace {
+
+namespace fs = std::filesystem;
+
+// What a case may use that we do not claim.
+bool is_claimed(const onnx::ModelProto& model) {
+  const std::vector<std::string_view> ops = op_names();
+  const auto is_number_tensor = [](const onnx::ValueInfoProto& info) {
+    const int type = info.type().tensor_type().elem_type();
+    return info.type().has_tensor_type() && type != onnx::TensorProto::STRING &&
+           type <= onnx::TensorProto::BFLOAT16;
+  };
+  return std::ranges::all_of(model.graph().node(),
+                             [&](auto& node) {
+                               return node.domain().empty() && std::ranges::count(ops, node.op_type()) > 0;
+                             }) &&
+         std::ranges::all_of(model.graph().input(), is_number_tensor) &&
+         std::ranges::all_of(model.graph().output(), is_number_tensor);
+}
+
+// The data files keep bfloat16 as the bits of a uint16.
+Value read_tensor(const fs::path& path, const onnx::ValueInfoProto& info) {
+  onnx::TensorProto tensor;
+  EXPECT_TRUE(tensor.ParseFromString(read_file(path)));
+  if (info.type().tensor_type().elem_type() == onnx::TensorProto::BFLOAT16)
+    tensor.set_data_type(onnx::TensorProto::BFLOAT16);
+  return std::make_shared<Array>(parse_onnx_tensor(tensor.SerializeAsString()));
+}
+
+void run_case(const fs::path& folder, onnx::ModelProto model) {
+  const auto file = [&](const char* kind, int index) {
+    return folder / "test_data_set_0" / fmt::format("{}_{}.pb", kind, index);
+  };
+  LoadOptions load;
+  for (int i = 0; i < model.graph().input_size(); ++i) {
+    load.values[model.graph().input(i).name()] = read_tensor(file("input", i), model.graph().input(i));
+  }
+  // Some CastLike cases declare one shape for an input and supply another, so the shapes come from the
+  // values.
+  for (auto& input : *model.mutable_graph()->mutable_input())
+    input.mutable_type()->mutable_tensor_type()->clear_shape();
+  const Graph graph = parse_onnx(model.SerializeAsString(), folder, load);
+  for (const PlanOptions& options : {on("x=1"), at_random(on("x=2,y=3"), 1), at_random(on("x=2,y=2"), 2)}) {
+    const RunResult result = run_checked(plan(graph, options), load.values);
+    ASSERT_EQ(result.outputs.size(), model.graph().output_size());
+    for (int i = 0; i < model.graph().output_size(); ++i) {
+      // ONNX's own tolerances. Its bfloat16 values are truncated, not rounded, so they may be one place off.
+      const double relative = result.outputs[i]->dtype() == DType::kBFloat16 ? 0x1p-7 : 1e-3;
+      EXPECT_TRUE(
+          close(*result.outputs[i], *read_tensor(file("output", i), model.graph().output(i)), relative, 1e-7))
+          << "output " << i;
+    }
+  }
+}
+
+TEST(OnnxNodeTests, PassUnshardedAndShardedAtRandom) {
+  const char* chosen = std::getenv("SHARDPLAN_ONNX_TESTS");
+  const fs::path root = chosen != nullptr ? chosen : "/usr/share/libonnx-testdata/data/node";
+  if (!fs::exists(root)) GTEST_SKIP() << root << " is missing; install libonnx-testdata";
+  int count = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(root)) {
+    onnx::ModelProto model;
+    ASSERT_TRUE(model.ParseFromString(read_file(entry.path() / "model.onnx")));
+    if (!is_claimed(model)) continue;
+    SCOPED_TRACE(entry.path().filename().string());
+    EXPECT_EQ(error_of([&] { run_case(entry.path(), model); }), "(no error)");
+    ++count;
+  }
+  std::cout << count << " of ONNX's node tests ran\n";
+  EXPECT_GT(count, 500);
+}
+
+}  // namespace
+}  // namespace shardplan

@@ -1,0 +1,244 @@
+// Runs every candidate of every op against the unsharded result.
+#include <cstring>
+
+#include "executor/simulation.h"
+#include "graphs.h"
+#include "planner/catalog.h"
+
+namespace shardplan {
+namespace {
+
+struct Case {
+  std::string op;
+  std::string inputs;
+  std::string attrs;
+  std::string outputs = "y";
+  std::string constants;
+};
+
+// Sizes such as 3, 5 and 7 leave shards uneven, and some empty.
+std::vector<Case> cases() {
+  std::vector<Case> all = {
+      {"Add", "a:5,1,3 b:7,3"},
+      {"Add", "a:int8:5 b:int8:"},
+      {"Sub", "a:bfloat16:3,5 b:bfloat16:3,5"},
+      {"Mul", "a:3,5", "", "y", R"("c": {"value": [2, -1, 0.5, 4, -3]})"},
+      {"Div", "a:3,5", "", "y", R"("c": {"value": -4})"},
+      {"Div", "a:int32:3,5", "", "y", R"("c": {"dtype": "int32", "value": 2})"},
+      {"Pow", "a:3,5 b:int32:5"},
+      {"Mod", "a:int16:3,5 b:int16:5"},
+      {"BitShift", "a:uint16:3,5 b:uint16:3,1", R"("direction": "LEFT")"},
+      {"Where", "a:bool:5,1,1 b:1,3,1 c:6"},
+      {"Max", "a:3,5 b:5 c:3,1"},
+      {"Sum", "a:3,5 b:5 c:3,1"},
+      {"Mean", "a:3,5 b:5 c:3,1"},
+      {"Clip", "a:3,5", R"("min": -0.5, "max": 0.5)"},
+      {"Cast", "a:3,5", R"("to": "int8")"},
+      {"CastLike", "a:int64:3,5 b:float16:1"},
+      {"Identity", "a:bool:3,5"},
+      {"Reshape", "a:6,10", R"("shape": [2, 3, -1])"},
+      {"Reshape", "a:3,5,4", R"("shape": [15, 2, 2])"},
+      {"Reshape", "a:7,5", R"("shape": [5, 7])"},
+      {"Reshape", "a:0,5", R"("shape": [5, 0, 2], "allowzero": 1)"},
+      {"Flatten", "a:3,5,2", R"("axis": 2)"},
+      {"Squeeze", "a:3,1,5"},
+      {"Unsqueeze", "a:3,5", R"("axes": [1, -1])"},
+      {"Transpose", "a:uint8:3,5,2", R"("perm": [2, 0, 1])"},
+      {"Expand", "a:3,1", R"("shape": [2, 1, 5])"},
+      {"Tile", "a:int64:3,5", R"("repeats": [3, 2])"},
+      {"Tile", "a:1,4", R"("repeats": [5, 1])"},
+      {"Tile", "a:3,4", R"("repeats": [0, 2])"},
+      {"Slice", "a:11,7", R"("starts": [2, 1], "ends": [10, 7], "steps": [1, 2])"},
+      {"Slice", "a:11,3", R"("starts": [-2], "ends": [-99], "steps": [-3])"},
+      {"Slice", "a:3,15", R"("starts": [5], "ends": [10], "axes": [1])"},
+      {"Split", "a:3,15", R"("axis": 1)", "x y z"},
+      {"Split", "a:11,3", R"("split": [1, 7, 3])", "x y z"},
+      {"Split", "a:5,3", R"("split": [5, 0])", "x y"},
+      {"Concat", "a:3,5 b:3,5", R"("axis": 1)"},
+      {"Concat", "a:1,3 b:7,3 c:0,3 d:2,3", R"("axis": 0)"},
+      {"Iota", "", R"("shape": [3, 7, 2], "axis": 1, "dtype": "int32")"},
+      {"Iota", "", R"("shape": [0, 3], "axis": 0)"},
+      {"Range", "", R"("start": 9, "limit": -3, "delta": -2)"},
+      {"ConstantOfShape", "", R"("shape": [3, 5], "value": 2.5)"},
+      {"Constant", "", R"("value_ints": [1, 2])"},
+      {"Shape", "a:3,5"},
+      {"Size", "a:3,5"},
+      {"ReduceSum", "a:int32:3,5,2", R"("axes": [0, 2], "keepdims": 0)"},
+      {"ReduceSum", "a:0,5", R"("axes": [0])"},
+      {"ReduceMax", "a:bool:3,5", R"("axes": [1])"},
+      {"ReduceMin", "a:uint8:3,5"},
+      {"ReduceMean", "a:float16:3,5", R"("axes": [0])"},
+      {"Softmax", "a:3,5"},
+      {"LogSoftmax", "a:float64:3,5", R"("axis": 0)"},
+      {"LayerNormalization", "a:3,2,5 b:2,5 c:5", R"("axis": 1)", "x y z"},
+      {"CumSum", "a:3,7", R"("axis": 1)"},
+      {"CumSum", "a:int32:5,3", R"("axis": 0, "reverse": 1, "exclusive": 1)"},
+      {"MatMul", "a:2,1,3,5 b:3,5,2"},
+      {"MatMul", "a:int32:5 b:int32:5,3"},
+      {"Gemm", "a:5,3 b:7,5 c:7", R"("transA": 1, "transB": 1, "alpha": 0.5, "beta": 2)"},
+      {"Einsum", "a:3,3,5 b:5,2 c:2,7", R"("equation": "iij,jk,kl->li")"},
+      {"Gather", "a:7,3 b:int64:5,2"},
+      {"Gather", "a:bfloat16:3,5,2 b:int32:3", R"("axis": 1)"},
+      {"Gather", "a:bool:5,3 b:int64:"},
+      {"GatherElements", "a:5,7 b:int64:3,6", R"("axis": 1)"},
+      {"GatherND", "a:5,3,2 b:int64:7,2"},
+      {"GatherND", "a:3,5,2 b:int64:3,7,1", R"("batch_dims": 1)"},
+      {"ArgMin", "a:3,7", R"("axis": 1)"},
+      {"ArgMax", "a:int8:7,3", R"("select_last_index": 1, "keepdims": 0, "index_dtype": "uint32")"},
+      {"ArgMinWithValue", "a:float16:2,5,3", R"("axis": 1, "index_dtype": "int32")", "x y"},
+      {"ArgMaxWithValue", "a:5", "", "x y"},
+      {"TopK", "a:3,9", R"("k": 4)", "x y"},
+      {"TopK", "a:int64:7,3", R"("k": 7, "axis": 0, "largest": 0)", "x y"},
+      {"TopK", "a:3,5", R"("k": 0)", "x y"},
+      {"Sort", "a:5,7,3", R"("axis": 1, "descending": 1)", "x y"},
+  };
+  // Every other op takes the first of these that suits it.
+  for (const std::string_view op : op_names()) {
+    if (std::ranges::count(all, op, &Case::op) > 0) continue;
+    all.push_back({std::string(op)});
+    for (const char* inputs : {"a:3,5", "a:3,5 b:5", "a:int32:3,5", "a:int32:3,5 b:int32:5", "a:bool:3,5",
+                               "a:bool:3,5 b:bool:5"}) {
+      all.back().inputs = inputs;
+      const auto parses = [&] {
+        parse_spec(spec(inputs, {node(op, std::strchr(inputs, ' ') ? "a b" : "a", "y")}));
+      };
+      if (error_of(parses) == "(no error)") break;
+    }
+  }
+  return all;
+}
+
+Graph graph_of(const Case& test) {
+  std::string names;
+  for (size_t i = 0; i < test.inputs.size(); ++i) {
+    if (i == 0 || test.inputs[i - 1] == ' ') names += (i == 0 ? "" : " ") + test.inputs.substr(i, 1);
+  }
+  if (!test.constants.empty()) names += " c";
+  return parse_spec(spec(test.inputs, {node(test.op, names, test.outputs, "\"attrs\": {" + test.attrs + "}")},
+                         "\"constants\": {" + test.constants + "}"));
+}
+
+// Few values, so that there are ties, and all exact in any float. Half of the indices count from the end.
+Values inputs_for(const Graph& graph, std::mt19937_64& random) {
+  Values values = gather_sources(graph, {}, random()).values;
+  for (auto& [id, value] : values) {
+    if (graph[id].role != Role::kInput || !is_float(value->dtype())) continue;
+    Numbers numbers(value->size());
+    for (double& number : numbers) number = static_cast<double>(pick(random, -4, 4)) / 4;
+    value = array(value->shape(), numbers, value->dtype());
+  }
+  for (const Node& node : graph.nodes()) {
+    if (node.primitive->name != "Gather") continue;
+    Value& indices = values[node.inputs[1]];
+    std::vector<int64_t> numbers = indices->to_integers();
+    for (int64_t& index : numbers) index = pick(random, 0, 1) == 0 ? index : -1 - index;
+    indices = integers(indices->shape(), numbers, indices->dtype());
+  }
+  return values;
+}
+
+// As scatter, but with unequal parts of mixed sign on all the devices of a pending sum, and the value of any
+// other reduction on a device of its group that varies by element.
+Shards scatter_unevenly(const Array& whole, const TensorLayout& layout, const ElementType& type,
+                        std::mt19937_64& random) {
+  const std::vector<int64_t> members = group_of(0, layout.pending());
+  Shards shards = scatter(whole, layout, type);
+  if (members.size() == 1) return shards;
+  std::vector<Numbers> parts(members.size(), shards[members[1]].size() > 0
+                                                 ? Numbers(whole.size(), shards[members[1]].to_doubles()[0])
+                                                 : Numbers());
+  const Numbers value = whole.to_doubles();
+  for (int64_t i = 0; i < whole.size(); ++i) {
+    const int64_t keeper = pick(random, 0, std::ssize(members) - 1);
+    parts[keeper][i] = value[i];
+    for (int64_t other = 0; layout.merge() == Merge::kSum && other < std::ssize(members); ++other) {
+      if (other == keeper) continue;
+      parts[other][i] =
+          static_cast<double>(pick(random, is_signed(type.dtype) ? -3 : 0, is_signed(type.dtype) ? 3 : 0));
+      parts[keeper][i] -= parts[other][i];
+    }
+  }
+  for (size_t n = 0; n < members.size(); ++n) {
+    Shards part = scatter(Array::of(type.dtype, whole.shape(), parts[n]), layout.merged(), type);
+    for (int64_t position = 0; position < std::ssize(shards); ++position) {
+      if (group_of(position, layout.pending())[n] == position) shards[position] = std::move(part[position]);
+    }
+  }
+  return shards;
+}
+
+struct Coverage {
+  int candidates = 0;
+  int with_empty_shards = 0;
+  int with_pending_inputs = 0;
+  int with_letters = 0;
+  std::set<const Primitive*> primitives;
+};
+
+void check(const NodeView& view, const Sharding& sharding, const std::vector<Value>& inputs,
+           std::mt19937_64& random, Coverage& coverage) {
+  const Mesh& mesh = sharding.outputs[0].mesh();
+  SCOPED_TRACE(std::string(view.node.primitive->name) + " " + testing::PrintToString(sharding.inputs) +
+               " -> " + testing::PrintToString(sharding.outputs));
+  ASSERT_TRUE(is_valid(view.node, mesh, sharding));
+  std::vector<Shards> shards;
+  std::vector<const Shards*> operands;
+  shards.reserve(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    operands.push_back(&shards.emplace_back(
+        scatter_unevenly(*inputs[i], sharding.inputs[i], view.input(i).element, random)));
+    coverage.with_pending_inputs += sharding.inputs[i].pending().empty() ? 0 : 1;
+  }
+  Transport transport;
+  const std::vector<Shards> outputs = run_node(view, sharding, operands, transport);
+  const std::vector<Value> expected = evaluate_node(view.graph, view.node, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    ASSERT_TRUE(
+        close(collect(outputs[i], sharding.outputs[i], view.output(i).element), *expected[i], 1e-5, 1e-5));
+  }
+  const Work work = work_of(view, sharding);
+  if (work.expected_bytes == work.received_bytes) {
+    ASSERT_EQ(transport.received_bytes(), work.received_bytes);
+  }
+  ASSERT_LE(transport.received_bytes(), work.received_bytes);
+
+  ++coverage.candidates;
+  coverage.with_letters += transport.received_bytes() > 0 ? 1 : 0;
+  coverage.with_empty_shards += expected[0]->size() > 0 && outputs[0].back().size() == 0 ? 1 : 0;
+  coverage.primitives.insert(view.node.primitive);
+}
+
+TEST(EveryCandidate, GivesTheUnshardedResultWithThePredictedTraffic) {
+  std::mt19937_64 random(2);
+  const Cluster cluster = Cluster::load("h100");
+  Coverage coverage;
+  for (const Case& test : cases()) {
+    SCOPED_TRACE(test.op + " " + test.inputs + " " + test.attrs);
+    const Graph graph = graph_of(test);
+    const Factorings factorings(graph);
+    const Values sources = inputs_for(graph, random);
+    for (const char* mesh : {"x=2,y=4", "x=3,y=2", "x=7"}) {
+      Catalog catalog(graph, factorings, Mesh::parse(mesh), cluster, false);
+      for (const Node& node : graph.nodes()) {
+        const std::vector<Value> inputs = evaluate(graph, node.inputs, sources);
+        std::set<const Candidates*> sets;
+        for (const Merge merge : {Merge::kSum, Merge::kProduct, Merge::kMax, Merge::kMin, Merge::kBits}) {
+          if (!inputs.empty() && inputs[0]->dtype() == DType::kBool && merge < Merge::kMax) continue;
+          const Candidates* candidates =
+              catalog.candidates(node, std::vector(inputs.size(), std::optional(merge)));
+          if (!sets.insert(candidates).second) continue;
+          for (const Sharding& sharding : candidates->shardings) {
+            ASSERT_NO_FATAL_FAILURE(check({graph, node}, sharding, inputs, random, coverage));
+          }
+        }
+      }
+    }
+  }
+  EXPECT_EQ(coverage.primitives.size(), all_primitives().size());
+  EXPECT_GT(coverage.with_empty_shards, coverage.candidates / 10);
+  EXPECT_GT(coverage.with_pending_inputs, coverage.candidates / 10);
+  EXPECT_GT(coverage.with_letters, 100);
+}
+
+}  // namespace
+}  // namespace shardplan

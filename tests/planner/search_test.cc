@@ -1,0 +1,128 @@
+#include "graphs.h"
+#include "planner/candidates.h"
+#include "planner/flow.h"
+
+namespace shardplan {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+std::string mlp(int64_t batch, int64_t width) {
+  return spec(
+      fmt::format("a:{},{}", batch, width),
+      {node("MatMul", "a up", "h"), node("Relu", "h", "r"), node("MatMul", "r down", "y")},
+      fmt::format(R"("parameters": {{"up": {{"shape": [{0}, {1}]}}, "down": {{"shape": [{1}, {0}]}}}})",
+                  width, 4 * width));
+}
+
+// Lowers every decision that the flow allows.
+std::vector<Forecast> all_programs(const Graph& graph, const Mesh& mesh, const Cluster& cluster) {
+  const Factorings factorings(graph);
+  Catalog catalog(graph, factorings, mesh, cluster, false);
+  Pins pins = resolve_pins(graph, match_pins(graph), mesh, true);
+  const Flow flow = trace_flow(catalog, pins, choose_candidates(catalog, pins));
+  Decision decision{std::vector<int>(graph.nodes().size()), std::vector<LayoutId>(flow.copies.size())};
+  std::vector<Forecast> forecasts;
+  const std::function<void(size_t)> place = [&](size_t index) {
+    if (index == flow.copies.size())
+      return forecasts.push_back(forecast(graph, lower(catalog, flow, decision), cluster));
+    const Copy& copy = flow.copies[index];
+    for (int choice = 0; choice < std::ssize(copy.port->layouts); ++choice) {
+      if (copy.node >= 0 && decision.candidates[copy.node] != choice) continue;
+      decision.layouts[index] = copy.port->layouts[choice];
+      place(index + 1);
+    }
+  };
+  const std::function<void(size_t)> choose = [&](size_t node) {
+    if (node == graph.nodes().size()) return place(0);
+    for (int& choice = decision.candidates[node] = 0; choice < std::ssize(flow.candidates[node]->shardings);
+         ++choice)
+      choose(node + 1);
+  };
+  choose(0);
+  return forecasts;
+}
+
+TEST(Search, MatchesBruteForceUnderEveryMemoryLimit) {
+  Graph graph = parse_spec(mlp(4096, 1024));
+  graph.pins = {{"a", "[x,-]"}};
+  PlanOptions options = on("x=4");
+  const std::vector<Forecast> all = all_programs(graph, *options.mesh, Cluster::load("h100"));
+  std::set<int64_t> peaks;
+  for (const Forecast& program : all) peaks.insert(program.peak_bytes);
+  ASSERT_GT(peaks.size(), 10);
+  for (const int64_t limit : peaks) {
+    double best = INFINITY;
+    for (const Forecast& program : all)
+      best = program.peak_bytes <= limit ? std::min(best, program.seconds) : best;
+    options.memory_bytes = limit;
+    const Plan planned = plan(graph, options);
+    const Forecast found = planned.forecast();
+    EXPECT_LE(found.peak_bytes, limit);
+    EXPECT_LE(found.seconds, 1.001 * best) << limit;
+    EXPECT_LE(found.seconds * (1 - planned.findings.gap), best * (1 + 1e-6)) << limit;
+  }
+  options.memory_bytes = *peaks.begin() - 1;
+  EXPECT_THAT(error_of([&] { plan(graph, options); }), HasSubstr(fmt::format("({} bytes)", *peaks.begin())));
+}
+
+TEST(Search, SplitsWideLayersByColumnsThenRows) {
+  const Plan planned = plan_spec(mlp(8, 8192), on("tp=8"));
+  EXPECT_EQ(to_string(home(planned, "up")), "[-,tp]");
+  EXPECT_EQ(to_string(home(planned, "down")), "[tp,-]");
+  EXPECT_EQ(planned.forecast().collectives, 1);
+  EXPECT_TRUE(home(planned, "y").pending().empty());
+}
+
+TEST(Search, DataParallelSplitsOnlyTheBatchAndItsGapIsHonest) {
+  PlanOptions options = on("dp=2,tp=4");
+  const double best = plan_spec(mlp(8, 8192), options).forecast().seconds;
+  options.search = Search::kDataParallel;
+  const Plan planned = plan_spec(mlp(8, 8192), options);
+  EXPECT_EQ(to_string(home(planned, "h")), "[dp.tp,-]");
+  EXPECT_EQ(to_string(home(planned, "up")), "[-,-]");
+  EXPECT_NEAR(planned.forecast().seconds * (1 - planned.findings.gap), best, 2e-3 * best);
+}
+
+TEST(Search, RandomPlansVaryBySeedAndKeepPins) {
+  std::set<std::string> layouts;
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    const PlanOptions options = at_random(on("x=2,y=3", {{"r", "[y,x]"}}), seed);
+    const Plan planned = plan_spec(mlp(6, 4), options);
+    EXPECT_EQ(serialize_plan(planned), serialize_plan(plan_spec(mlp(6, 4), options)));
+    EXPECT_EQ(to_string(home(planned, "r")), "[y,x]");
+    layouts.insert(to_string(home(planned, "h")));
+  }
+  EXPECT_GT(layouts.size(), 5);
+}
+
+TEST(Search, AMeshMayListItsRanks) {
+  for (uint64_t seed = 0; seed < 10; ++seed)
+    run_checked(plan_spec(mlp(6, 4), at_random(on("x=2,y=3@9,3,4,0,7,20"), seed)));
+}
+
+TEST(Search, FlagsOverrideTheSpec) {
+  const std::string json =
+      spec("a:8,8", {node("Relu", "a", "y")}, R"("mesh": "dp=4", "layouts": {"*": "[dp,-]"})");
+  EXPECT_EQ(to_string(home(plan_spec(json, {.pins = {{"y", "[-,dp]"}}}), "y")), "[-,dp]");
+  EXPECT_EQ(to_string(plan_spec(json, on("dp=2")).program.mesh), "dp=2");
+  EXPECT_EQ(to_string(plan_spec(json, {.devices = 4}).program.mesh), "dp=4");
+  EXPECT_THAT(error_of([&] { plan_spec(json, {.devices = 8}); }), HasSubstr("needs a mesh"));
+  EXPECT_THAT(error_of([&] { plan_spec(json, {.pins = {{"z*", "[-,-]"}}}); }), HasSubstr("matches nothing"));
+  EXPECT_THAT(error_of([&] {
+                plan_spec(json, {.pins = {{"y", "[dp]"}}});
+              }),
+              AllOf(HasSubstr("'y'"), HasSubstr("[8,8]")));
+}
+
+TEST(Search, MindSporePinsBringTheirOwnMesh) {
+  const Plan planned =
+      plan_spec(spec("a:6,8", {node("Relu", "a", "y")},
+                     R"("layouts": {"a": {"device_matrix": [3, 2], "tensor_map": [1, -1]}})"),
+                {});
+  EXPECT_EQ(home(planned, "a"), TensorLayout({3, 2}, {1, -1}, {6, 8}));
+}
+
+}  // namespace
+}  // namespace shardplan

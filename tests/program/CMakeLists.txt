@@ -1,0 +1,2 @@
+shardplan_test(program SOURCES plan_file_test.cc LIBRARIES ${WHOLE_PIPELINE} ZLIB::ZLIB)
+target_compile_definitions(program_test PRIVATE SHARDPLAN_SOURCE="${PROJECT_SOURCE_DIR}")

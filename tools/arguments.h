@@ -1,0 +1,20 @@
+// The values of flags. Each function throws Error, naming the flag, on text that it cannot read.
+#pragma once
+
+#include <string>
+
+#include "shardplan/layout/notation.h"
+
+namespace shardplan::cli {
+
+// 0 or more.
+int64_t parse_count(std::string_view flag, std::string_view text);
+// "16,16,16", with or without brackets. "[]" is a scalar.
+Shape parse_shape(std::string_view flag, std::string_view text);
+// "256", "80GB" or "1.5 GiB"
+int64_t parse_bytes(std::string_view flag, std::string_view text);
+Notation parse_notation(std::string_view text);
+// Whether --for asks for portable plans.
+bool parse_target(const std::optional<std::string>& text);
+
+}  // namespace shardplan::cli

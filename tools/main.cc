@@ -1,0 +1,174 @@
+// The command line: its flags, its help, and its exit status.
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+
+#include "layout_command.h"
+#include "plan_command.h"
+#include "redistribute_command.h"
+#include "shardplan/error.h"
+#include "solve_command.h"
+
+namespace shardplan::cli {
+namespace {
+
+constexpr int kFailed = 1, kBadInput = 2;
+
+template <class Value>
+CLI::Option* add(CLI::App& command, const char* name, const char* type, Value& value, const char* help) {
+  return command.add_option(name, value, help)->type_name(type);
+}
+
+// One value each time that it is given, taken as it is.
+CLI::Option* add_repeated(CLI::App& command, const char* name, const char* type,
+                          std::vector<std::string>& values, const char* help) {
+  return add(command, name, type, values, help)->allow_extra_args(false);
+}
+
+void add_printing(CLI::App& command, bool& json, std::string& notation) {
+  command.add_flag("--json", json, "Print one JSON object");
+  add(command, "--notation", "native|mindspore", notation, "How to print layouts");
+}
+
+// `plan` and `run` share most of their flags.
+CLI::App& add_planning_command(CLI::App& app, const char* name, const char* help, PlanArguments& arguments,
+                               void (*run)(const PlanArguments&)) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  add(command, "GRAPH", "FILE", arguments.file,
+      "A .json spec or an .onnx model, gzipped or not; or a plan file")
+      ->required();
+  add_repeated(command, "--input", "NAME=FILE.npy", arguments.inputs, "The value of an input or a parameter");
+  add_printing(command, arguments.json, arguments.notation);
+  const std::vector<CLI::Option*> planning = {
+      add(command, "--devices", "N", arguments.devices, "How many devices; the planner chooses their mesh"),
+      add(command, "--mesh", "MESH", arguments.mesh, "Named axes, major first, such as dp=2,tp=4"),
+      add(command, "--cluster", "NAME|FILE", arguments.cluster,
+          "h100 (default), a100, tpu-v5e, tpu-v5p, ascend-910b or a JSON file"),
+      add(command, "--memory", "SIZE", arguments.memory,
+          "Per device, such as 80GiB; by default the cluster's"),
+      add_repeated(command, "--dim", "NAME=SIZE", arguments.dims, "The size of a named dimension"),
+      add_repeated(command, "--pin", "GLOB=LAYOUT", arguments.pins,
+                   "Fix the layout of the tensors that match; the last match wins"),
+      add(command, "--search", "KIND", arguments.search, "auto (default), data-parallel or random"),
+      add(command, "--time-limit", "SECONDS", arguments.time_limit, "Settle for the best plan found by then")
+          ->check(CLI::NonNegativeNumber.description("")),
+      add(command, "--for", "portable", arguments.target,
+          "Use only the collectives that every framework has")};
+  for (CLI::Option* option : planning) option->group("Planning");
+  add(command, "--seed", "N", arguments.seed, "For --search random, and for values that are not given");
+  command.callback([&arguments, planning, run] {
+    for (const CLI::Option* option : planning) {
+      if (option->count() > 0) arguments.planning_flags.push_back(option->get_name());
+    }
+    run(arguments);
+  });
+  return command;
+}
+
+void add_plan_and_run(CLI::App& app, PlanArguments& arguments) {
+  CLI::App& plan = add_planning_command(app, "plan", "Decide how to split every tensor of a graph", arguments,
+                                        plan_command);
+  add(plan, "-o,--output", "PLAN", arguments.plan_file, "Write a plan file, which `run` accepts on its own");
+  plan.footer(R"(Examples:
+  shardplan plan examples/kmeans.json
+  shardplan plan model.onnx --devices 8 --memory 16GiB --dim batch=32 -o model.plan
+  shardplan plan model.onnx --mesh dp=2,tp=4 --pin 'input_ids=[dp,-]' --pin '*.c_fc.weight=[-,tp]')");
+
+  CLI::App& run = add_planning_command(
+      app, "run", "Plan a graph, or take a plan, and run it on simulated devices", arguments, run_command);
+  add(run, "--output-dir", "DIR", arguments.output_dir, "Write each output to DIR/NAME.npy");
+  run.add_flag("--verify", arguments.verify, "Also run the graph unsharded, and fail on a mismatch");
+  run.footer(R"(Inputs that are not given get seeded values.
+
+Examples:
+  shardplan run examples/kmeans.json --verify
+  shardplan run model.plan --input input_ids=ids.npy --output-dir out)");
+}
+
+void add_layout(CLI::App& app, LayoutArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("layout", "Draw which ranks hold which block of a tensor");
+  add(command, "LAYOUT", "TEXT", arguments.layout,
+      "Such as '[dp,-]', or MindSpore's JSON, which needs no mesh")
+      ->required();
+  add(command, "--shape", "SIZES", arguments.shape, "The tensor's shape, such as 6,8, or [] for a scalar")
+      ->required();
+  add(command, "--mesh", "MESH", arguments.mesh, "Named axes and perhaps ranks: x=2,y=4 or tp=8@256-263");
+  add_printing(command, arguments.json, arguments.notation);
+  command.footer(R"(A layout has one entry for each dimension:
+  -        whole                      3.tp     three equal parts, each split over tp
+  tp       split over tp              tp:256   in blocks of 256
+  dp.tp    over both, dp major        tp/2     by part of an axis; also tp%2
+After it, +tp says that the devices along tp hold addends of the true value.
+
+Example:
+  shardplan layout --shape 6,8 --mesh x=2,y=4 '[x,y]')");
+  command.callback([&arguments] { layout_command(arguments); });
+}
+
+void add_solve(CLI::App& app, SolveArguments& arguments, int& status) {
+  CLI::App& command = *app.add_subcommand("solve", "Choose a strategy for each node of an IOPDDL instance");
+  add(command, "INSTANCE", "FILE", arguments.instance, "JSON, gzipped or not")->required();
+  add(command, "--time-limit", "SECONDS", arguments.time_limit,
+      "Give the best answer found by then, reading included")
+      ->check(CLI::NonNegativeNumber.description(""));
+  add(command, "--threads", "N", arguments.threads, "By default, one for each core")
+      ->check(CLI::NonNegativeNumber.description(""));
+  command.add_flag("--json", arguments.json, "Print one JSON object");
+  command.footer(
+      "Ctrl-C gives the best answer so far. The last line is the contest's answer, such as [0, 2, 1].");
+  command.callback([&] { status = solve_command(arguments); });
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Plans how to split the tensors of a graph over devices, and proves the plan by running it.",
+               "shardplan");
+  app.set_version_flag("--version", "shardplan " SHARDPLAN_VERSION);
+  app.get_formatter()->column_width(32);
+  app.require_subcommand(0, 1);
+  app.footer(
+      "Exit status: 0 success; 1 no plan fits, a mismatch, or a failure while running; 2 bad usage or "
+      "input.");
+  PlanArguments plan;
+  LayoutArguments layout;
+  SolveArguments solve;
+  int status = 0;
+  add_plan_and_run(app, plan);
+  add_redistribute_command(app);
+  add_layout(app, layout);
+  add_solve(app, solve, status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadInput;
+  }
+  if (app.get_subcommands().empty()) {
+    std::fputs(app.help().c_str(), stderr);
+    return kBadInput;
+  }
+  std::cout.flush();
+  if (std::fflush(stdout) != 0 || !std::cout) throw Failure("cannot write to standard output");
+  return status;
+}
+
+int complain(const char* message, int status) {
+  std::fprintf(stderr, "shardplan: %s\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace shardplan::cli
+
+int main(int argc, char** argv) {
+  using namespace shardplan;
+  try {
+    return cli::run(argc, argv);
+  } catch (const Failure& failure) {
+    return cli::complain(failure.what(), cli::kFailed);
+  } catch (const Error& error) {
+    return cli::complain(error.what(), cli::kBadInput);
+  } catch (const std::bad_alloc&) {
+    return cli::complain("this machine ran out of memory", cli::kFailed);
+  } catch (const std::exception& error) {
+    return cli::complain(error.what(), cli::kFailed);
+  }
+}

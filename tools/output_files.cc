@@ -1,0 +1,63 @@
+#include "output_files.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+#include "common/fail.h"
+
+namespace shardplan::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void refuse(const fs::path& path, int cause) {
+  throw Failure(fmt::format("cannot write {}: {}", path.string(), std::generic_category().message(cause)));
+}
+
+}  // namespace
+
+OutputFiles::~OutputFiles() {
+  for (const Staged& file : staged_) std::remove(file.temporary.c_str());
+}
+
+void OutputFiles::add(const fs::path& path, std::initializer_list<std::string_view> pieces) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error && error != std::errc::no_such_file_or_directory) refuse(path, error.value());
+  // A device or a pipe is written to, never replaced.
+  const bool replaces = !fs::exists(status) || fs::is_regular_file(status);
+  fs::path written = path;
+  if (replaces) {
+    const fs::path target = fs::exists(status) ? fs::canonical(path) : path;
+    written = target.parent_path() / fmt::format(".shardplan-{}-{}.part", getpid(), staged_.size());
+    staged_.push_back({written, target});
+  }
+  std::FILE* file = std::fopen(written.c_str(), "wb");
+  if (file == nullptr) refuse(path, errno);
+  bool ok = true;
+  for (const std::string_view piece : pieces) {
+    ok = ok && (piece.empty() || std::fwrite(piece.data(), 1, piece.size(), file) == piece.size());
+  }
+  const int cause = errno;
+  if (std::fclose(file) != 0 || !ok) refuse(path, ok ? errno : cause);
+}
+
+void OutputFiles::commit() {
+  for (; !staged_.empty(); staged_.pop_back()) {
+    if (std::rename(staged_.back().temporary.c_str(), staged_.back().target.c_str()) != 0)
+      refuse(staged_.back().target, errno);
+  }
+}
+
+std::string as_file_name(std::string_view name) {
+  std::string safe;
+  for (const unsigned char c : name) {
+    const bool escaped = c == '/' || c == '\\' || c == '%' || c < ' ' || (c == '.' && safe.empty());
+    safe += escaped ? fmt::format("%{:02X}", c) : std::string(1, static_cast<char>(c));
+  }
+  return safe;
+}
+
+}  // namespace shardplan::cli

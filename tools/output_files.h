@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace shardplan::cli {
+
+// Files that appear whole and together, or not at all.
+class OutputFiles {
+ public:
+  OutputFiles() = default;
+  OutputFiles(const OutputFiles&) = delete;
+  OutputFiles& operator=(const OutputFiles&) = delete;
+  ~OutputFiles();
+
+  // Writes the pieces to a temporary file beside `path`. Throws Failure naming the cause.
+  void add(const std::filesystem::path& path, std::initializer_list<std::string_view> pieces);
+  void commit();
+
+ private:
+  struct Staged {
+    std::filesystem::path temporary;
+    std::filesystem::path target;
+  };
+  std::vector<Staged> staged_;
+};
+
+// A name of a user's choosing as one component of a path. Slashes and the like become %2F.
+std::string as_file_name(std::string_view name);
+
+}  // namespace shardplan::cli
