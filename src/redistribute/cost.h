@@ -13,6 +13,10 @@ namespace shardplan {
 // tile.
 int64_t collective_received(StepKind kind, int64_t group, int64_t part);
 
+// What the time objective minimises. A plan that needs larger buffers must be faster by the square of that
+// factor.
+constexpr double weighted_seconds(double seconds, double growth) { return seconds * growth * growth; }
+
 // Turns elements into seconds, for the steps between two meshes.
 class Timer {
  public:

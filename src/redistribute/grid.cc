@@ -28,13 +28,6 @@ void append_atoms(DeviceAxis axis, std::vector<DeviceAxis>& atoms) {
   }
 }
 
-// The smallest minor part of `axis` that can number so many blocks.
-int64_t count_needed(DeviceAxis axis, int64_t blocks) {
-  int64_t parts = axis.count / blocks;
-  while (axis.count % parts != 0) --parts;
-  return axis.count / parts;
-}
-
 // The smallest block made of whole blocks of both digits. If there is none within them, the larger of theirs.
 int64_t common_block(const Digit& a, const Digit& b) {
   if (a.block < b.block) return common_block(b, a);
@@ -74,31 +67,6 @@ bool sort_and_nest(std::vector<int64_t>& boundaries) {
 
 }  // namespace
 
-Chain::Chain(const TensorLayout& layout, bool by_dimension)
-    : layout(&layout), elements(element_count(layout.shape())), even(layout.is_even()) {
-  int64_t outer = elements;
-  const auto add = [&](int64_t block, DeviceAxis axis) {
-    const int64_t blocks = ceil_div(outer, block);
-    const int64_t count = axis.stride == 0 || axis.count == blocks ? blocks : count_needed(axis, blocks);
-    if (axis.stride != 0 && count < axis.count) idle.push_back({axis.stride * count, axis.count / count});
-    if (blocks == 1) return;
-    digits.push_back({block, {axis.stride, count}});
-    outer = block;
-  };
-  const auto add_dimension = [&](const Split& dim) {
-    const int64_t stride = outer / dim.extent();
-    for (const Digit& digit : dim.digits()) add(digit.block * stride, digit.axis);
-    add(stride, {0, 0});
-  };
-  if (elements == 0) return;
-  digits.reserve(2 * layout.dims().size() + 2);
-  if (by_dimension) {
-    for (const Split& dim : layout.dims()) add_dimension(dim);
-  } else {
-    add_dimension(layout.flattened());
-  }
-}
-
 void Grid::reset(const Chain& source, const Chain& target) {
   constexpr size_t kUsualPieces = 48;
   chains_ = {&source, &target};
@@ -111,15 +79,19 @@ void Grid::reset(const Chain& source, const Chain& target) {
   order_.clear();
   order_.reserve(kUsualPieces);
   spares_.clear();
+  spelled_count_ = 0;
   cut_index();
   cut_devices();
   if (!even_ || has_conflict()) mark_irregular_pieces();
   place_atoms(kSource);
   place_atoms(kTarget);
 
-  const bool same_reduction =
-      end(kSource).merge() == end(kTarget).merge() && end(kSource).mesh().same_devices(end(kTarget).mesh());
-  if (end(kTarget).pending().empty() || !same_reduction) return;
+  if (!end(kTarget).pending().empty()) keep_common_reduction();
+}
+
+void Grid::keep_common_reduction() {
+  if (end(kSource).merge() != end(kTarget).merge() || !end(kSource).mesh().same_devices(end(kTarget).mesh()))
+    return;
   if (common_atoms_) {
     for (int atom = 0; atom < kMaxAtoms; ++atom) {
       if (states_[kSource][atom] == kPending && states_[kTarget][atom] == kPending) {
@@ -138,8 +110,8 @@ Place Grid::add_piece(const Piece& piece) {
 
 // Walks down both chains, taking off the major part that their first digits have in common.
 void Grid::cut_index() {
-  for (const Side side : kSides) digits_[side] = chains_[side]->digits;
-  std::array<std::span<Digit>, 2> rest = {digits_[kSource], digits_[kTarget]};
+  for (const Side side : kSides) uncut_[side] = chains_[side]->digits;
+  std::array<std::span<Digit>, 2> rest = {uncut_[kSource], uncut_[kTarget]};
   while (!rest[kSource].empty()) {
     const int64_t block = common_block(rest[kSource][0], rest[kTarget][0]);
     const DeviceAxis from = major_part(rest[kSource][0], block), to = major_part(rest[kTarget][0], block);
@@ -178,12 +150,8 @@ void Grid::cut_conflict(std::array<std::span<Digit>, 2>& rest) {
     for (int64_t block = 0; block != floor;) {
       block = std::max(rest[side][0].block, floor);
       const DeviceAxis axis = major_part(rest[side][0], block);
-      Piece piece = {block,
-                     axis.count,
-                     {},
-                     static_cast<int16_t>(!real             ? 0
-                                          : side == kSource ? conflicts_
-                                                            : -conflicts_)};
+      Piece piece = {block, axis.count};
+      if (real) piece.conflict = static_cast<int16_t>(side == kSource ? conflicts_ : -conflicts_);
       piece.stride[side] = axis.stride;
       if (real || side == splitter) order_.push_back(add_piece(piece));
       drop_down_to(rest[side], block);
@@ -235,38 +203,33 @@ void Grid::list_boundaries(Side side, bool with_named_axes) {
   }
 }
 
+// Atoms that respect the named axes make better layouts, but any will do.
+bool Grid::cut_common_atoms() {
+  if (std::has_single_bit(static_cast<uint64_t>(end(kSource).mesh().size()))) {
+    // There is only one way to cut a power of two.
+    boundaries_.assign({1, end(kSource).mesh().size()});
+    return true;
+  }
+  const auto uncut = std::pair(pieces_, order_);
+  return std::ranges::any_of(std::array{true, false}, [&](bool with_named_axes) {
+    if (cut_at_boundaries(with_named_axes)) return true;
+    std::tie(pieces_, order_) = uncut;
+    return false;
+  });
+}
+
 void Grid::cut_devices() {
-  const Mesh& mesh = end(kSource).mesh();
-  const auto cut_into_atoms = [&](Side side) {
+  common_atoms_ = end(kSource).mesh().same_devices(end(kTarget).mesh()) && cut_common_atoms();
+  for (const Side side : std::span(kSides).first(common_atoms_ ? 1 : 2)) {
+    if (!common_atoms_) {
+      boundaries_.clear();
+      list_boundaries(side, false);
+      sort_and_nest(boundaries_);
+    }
     atoms_[side].clear();
     atoms_[side].reserve(kMaxAtoms);
     for (size_t i = 1; i < boundaries_.size(); ++i) {
       append_atoms({boundaries_[i - 1], boundaries_[i] / boundaries_[i - 1]}, atoms_[side]);
-    }
-  };
-  common_atoms_ = mesh.same_devices(end(kTarget).mesh());
-  if (common_atoms_ && std::has_single_bit(static_cast<uint64_t>(mesh.size()))) {
-    // There is only one way to cut a power of two.
-    atoms_[kSource].resize(std::countr_zero(static_cast<uint64_t>(mesh.size())));
-    for (size_t atom = 0; atom < atoms_[kSource].size(); ++atom)
-      atoms_[kSource][atom] = {int64_t{1} << atom, 2};
-  } else {
-    if (common_atoms_) {
-      // Atoms that respect the named axes make better layouts, but any will do.
-      const auto uncut = std::pair(pieces_, order_);
-      common_atoms_ = std::ranges::any_of(std::array{true, false}, [&](bool with_named_axes) {
-        if (cut_at_boundaries(with_named_axes)) return true;
-        std::tie(pieces_, order_) = uncut;
-        return false;
-      });
-    }
-    for (const Side side : kSides) {
-      if (!common_atoms_) {
-        boundaries_.clear();
-        list_boundaries(side, false);
-        sort_and_nest(boundaries_);
-      }
-      cut_into_atoms(side);
     }
   }
   for (Place place = 0; place < std::ssize(pieces_); ++place) {

@@ -17,7 +17,7 @@
 
 #include <array>
 
-#include "shardplan/layout/tensor_layout.h"
+#include "redistribute/chain.h"
 
 namespace shardplan {
 
@@ -44,18 +44,6 @@ struct State {
   Place& operator[](int atom) { return places[atom]; }
   Place operator[](int atom) const { return places[atom]; }
   bool operator==(const State&) const = default;
-};
-
-// A layout's digits of the row-major index, down to blocks of 1. Made once for a layout, used for many pairs.
-struct Chain {
-  // Keeping the dimensions apart keeps every state in the layout's shape, but only suits pairs of one shape.
-  Chain(const TensorLayout& layout, bool by_dimension);
-
-  const TensorLayout* layout;
-  int64_t elements;
-  bool even;
-  std::vector<Digit> digits;
-  std::vector<DeviceAxis> idle;
 };
 
 class Grid {
@@ -85,6 +73,10 @@ class Grid {
   // Whether a grid of two of these states might have other atoms, and so price a step between them
   // differently. A layout does not record whether a ragged axis of 6 was 2x3 or 3x2.
   bool is_ambiguous() const;
+  // Whether every step between two states costs here what it does between their layouts.
+  bool prices_exactly() const {
+    return common_atoms_ && !is_ambiguous() && !(has_conflict() && empty_tiles_);
+  }
 
   // The n-th piece of `count` blocks that both layouts leave local, cut on demand. kIdle if there is no room.
   Place spare(int64_t count, int n);
@@ -95,6 +87,8 @@ class Grid {
   int64_t largest_part(const State& a, const State& b) const;
   // The most elements that any device holds in `b` and not in `a`.
   int64_t most_missing(const State& a, const State& b) const;
+  // What a position of the source has of what one of the target needs.
+  int64_t shared(int64_t from_position, int64_t to_position) const;
   // Whether `a` cannot leave `place` local, since it splits that piece or one in conflict with it.
   bool occupies(const State& a, Place place) const;
   // The common atoms along which an exchange from `a` to `b` sends anything.
@@ -109,13 +103,22 @@ class Grid {
   void cut_index();
   void cut_conflict(std::array<std::span<Digit>, 2>& rest);
   void cut_devices();
+  bool cut_common_atoms();
   bool cut_at_boundaries(bool with_named_axes);
   void list_boundaries(Side side, bool with_named_axes);
   void mark_irregular_pieces();
   void place_atoms(Side side);
-  // Leaves `place` as the minor `count` blocks of a piece, and returns the major part.
+  // Leaves `place` as the minor blocks of a piece, and returns the major part.
   Place cut_piece(Place place, int64_t minor_count);
   Place add_piece(const Piece& piece);
+  void keep_common_reduction();
+
+  // A state spelled out, for what has no closed form. Valid until the next reset.
+  struct Spelling {
+    std::span<const Digit> digits;
+    int64_t tile;
+  };
+  Spelling spell(const State& state) const;
   void list_digits(const State& state, std::vector<Digit>& digits) const;
   int64_t most_missing_by_device(const State& a, const State& b) const;
 
@@ -131,9 +134,17 @@ class Grid {
   std::array<std::vector<DeviceAxis>, 2> atoms_;  // Minor first.
   std::array<int, 2> atom_counts_ = {};
   std::array<State, 2> states_ = {};
+  // The routes through one grid share many states. Entries beyond the count keep their memory for later.
+  struct Spelled {
+    State state;
+    std::vector<Digit> digits;
+    int64_t tile;
+  };
+  mutable std::vector<Spelled> spelled_;
+  mutable size_t spelled_count_ = 0;
   // Scratch.
   std::vector<int64_t> boundaries_;
-  mutable std::array<std::vector<Digit>, 2> digits_;
+  std::array<std::vector<Digit>, 2> uncut_;
   mutable std::vector<int8_t> dealers_;  // The atom on each piece.
 };
 

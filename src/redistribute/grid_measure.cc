@@ -18,6 +18,7 @@ bool Grid::occupies(const State& a, Place place) const {
 void Grid::list_digits(const State& state, std::vector<Digit>& digits) const {
   const std::vector<DeviceAxis>& all = atoms(state.side);
   digits.clear();
+  digits.reserve(order_.size());
   dealers_.assign(pieces_.size(), -1);
   std::array<uint32_t, 2> runs = {};  // Of conflicts, on each side. Each has an atom, so there are few.
   for (int atom = 0; atom < std::ssize(all); ++atom) {
@@ -44,6 +45,20 @@ void Grid::list_digits(const State& state, std::vector<Digit>& digits) const {
   while (!digits.empty() && digits.back().is_local()) digits.pop_back();
 }
 
+Grid::Spelling Grid::spell(const State& state) const {
+  size_t index = 0;
+  while (index < spelled_count_ && spelled_[index].state != state) ++index;
+  if (index == spelled_.size()) spelled_.emplace_back();
+  Spelled& entry = spelled_[index];
+  if (index == spelled_count_) {
+    ++spelled_count_;
+    entry.state = state;
+    list_digits(state, entry.digits);
+    entry.tile = count_held(entry.digits, elements_, 0);
+  }
+  return {entry.digits, entry.tile};
+}
+
 int64_t Grid::tile(const State& state) const {
   const std::vector<DeviceAxis>& all = atoms(state.side);
   int64_t ways = 1;
@@ -53,9 +68,7 @@ int64_t Grid::tile(const State& state) const {
     ways *= all[atom].count;
     regular &= pieces_[state[atom]].regular;
   }
-  if (even_ || regular) return elements_ / ways;
-  list_digits(state, digits_[kSource]);
-  return count_held(digits_[kSource], elements_, 0);
+  return even_ || regular ? elements_ / ways : spell(state).tile;
 }
 
 int64_t Grid::largest_part(const State& a, const State& b) const {
@@ -68,17 +81,18 @@ int64_t Grid::largest_part(const State& a, const State& b) const {
     ways *= piece.count;
     regular &= piece.regular;
   }
-  if (regular) return tile(a) / ways;
-  list_digits(a, digits_[kSource]);
-  list_digits(b, digits_[kTarget]);
-  return count_shared({digits_[kSource], 0}, {digits_[kTarget], 0}, elements_);
+  return regular ? tile(a) / ways : count_shared({spell(a).digits, 0}, {spell(b).digits, 0}, elements_);
+}
+
+int64_t Grid::shared(int64_t from_position, int64_t to_position) const {
+  return count_shared({spell(states_[kSource]).digits, from_position},
+                      {spell(states_[kTarget]).digits, to_position}, elements_);
 }
 
 AtomSet Grid::crossed(const State& a, const State& b) const {
   AtomSet crossed = 0;
   for (int atom = 0; atom < atom_count(a.side); ++atom) {
-    // A device reads from its own copy of the source, unless all who need a tile would then read the same
-    // one.
+    // A device reads its own copy of the source, unless all who need a tile would then read the same one.
     if (a[atom] != b[atom] && (splits(a[atom]) || occupies(a, b[atom]))) crossed |= 1U << atom;
   }
   return crossed;
@@ -115,18 +129,14 @@ int64_t Grid::most_missing_by_device(const State& a, const State& b) const {
   }
   const auto axes = std::span(searched).first(count);
 
-  list_digits(a, digits_[kSource]);
-  list_digits(b, digits_[kTarget]);
-  const int64_t largest = count_held(digits_[kTarget], elements_, 0);
+  const Spelling from = spell(a), to = spell(b);
   int64_t most = 0;
-  for (int64_t index = 0, size = group_size(axes); index < size && most < largest; ++index) {
+  for (int64_t index = 0, size = group_size(axes); index < size && most < to.tile; ++index) {
     const int64_t position = start + position_in_group(index, axes);
-    const int64_t needed =
-        even_ || position == 0 ? largest : count_held(digits_[kTarget], elements_, position);
+    const int64_t needed = even_ || position == 0 ? to.tile : count_held(to.digits, elements_, position);
     if (needed <= most) continue;
     const auto before = common_atoms_ ? position : from_mesh.position_of(to_mesh.rank_at(position));
-    const int64_t kept =
-        before ? count_shared({digits_[kSource], *before}, {digits_[kTarget], position}, elements_) : 0;
+    const int64_t kept = before ? count_shared({from.digits, *before}, {to.digits, position}, elements_) : 0;
     most = std::max(most, needed - kept);
   }
   return most;
@@ -146,8 +156,7 @@ void Grid::axes_of(AtomSet set, Side side, std::vector<DeviceAxis>& axes) const 
 }
 
 TensorLayout Grid::layout_of(const State& state) const {
-  list_digits(state, digits_[kSource]);
-  const Split flat(elements_, digits_[kSource]);
+  const Split flat(elements_, spell(state).digits);
   auto dims = flat.cut(end(kSource).shape());
   if (!dims) dims = flat.cut(end(kTarget).shape());
   if (!dims) dims = {flat};

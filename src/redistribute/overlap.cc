@@ -175,16 +175,33 @@ Overlaps::Overlaps(const TensorLayout& from, const TensorLayout& to) {
   }
 }
 
+const std::vector<Overlaps::Share>& Overlaps::shares_in(Factor& factor, int64_t to_position) {
+  auto& known = factor.shares[index_in_group(to_position, factor.to_axes)];
+  if (!known) known = list_shares(factor.from, factor.to, to_position);
+  return *known;
+}
+
+int64_t Overlaps::largest_share() {
+  int64_t product = 1;
+  for (Factor& factor : factors_) {
+    int64_t largest = 0;
+    for (const int64_t position : group_of(0, factor.to_axes)) {
+      for (const Share& share : shares_in(factor, position)) largest = std::max(largest, share.count);
+    }
+    product *= largest;
+  }
+  return product;
+}
+
 const std::vector<Overlaps::Share>& Overlaps::shares_of(int64_t to_position) {
   shares_.assign(1, {0, 1});
   for (Factor& factor : factors_) {
-    auto& known = factor.shares[index_in_group(to_position, factor.to_axes)];
-    if (!known) known = list_shares(factor.from, factor.to, to_position);
+    const std::vector<Share>& known = shares_in(factor, to_position);
     // The product, made in place from the back.
     const size_t before = shares_.size();
-    shares_.resize(before * known->size());
-    for (size_t i = known->size(); i-- > 0;) {
-      const Share outer = (*known)[i];
+    shares_.resize(before * known.size());
+    for (size_t i = known.size(); i-- > 0;) {
+      const Share outer = known[i];
       for (size_t j = 0; j < before; ++j) {
         shares_[i * before + j] = {shares_[j].tile + outer.tile, shares_[j].count * outer.count};
       }

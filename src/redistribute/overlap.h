@@ -26,6 +26,8 @@ class Overlaps {
 
   // The source tiles that a target position needs anything of. Valid until the next call.
   const std::vector<Share>& shares_of(int64_t to_position);
+  // The most that any two tiles share.
+  int64_t largest_share();
   // Where the elements that two positions share lie in the buffer of each.
   std::vector<Copy> copies(int64_t from_position, int64_t to_position) const;
 
@@ -37,6 +39,8 @@ class Overlaps {
     std::vector<DeviceAxis> to_axes;
     std::vector<std::optional<std::vector<Share>>> shares;  // By target tile, as they are asked for.
   };
+
+  static const std::vector<Share>& shares_in(Factor& factor, int64_t to_position);
 
   std::vector<Factor> factors_;  // Minor first.
   std::vector<Share> shares_;

@@ -2,50 +2,15 @@
 
 #include <algorithm>
 
-#include "common/fail.h"
+#include "redistribute/detour.h"
 #include "redistribute/router.h"
 #include "redistribute/step.h"
 
 namespace shardplan {
 namespace {
 
-std::vector<Step> steps_between(const TensorLayout& from, const TensorLayout& to,
-                                const RedistributeOptions& options) {
-  std::vector<Step> steps;
-  if (from == to) return steps;
-  if (element_count(from.shape()) > 0) {
-    const bool by_dimension = from.shape() == to.shape();
-    const Chain source(from, by_dimension), target(to, by_dimension);
-    Router router(options, from.mesh(), to.mesh());
-    const std::vector<Route::Hop>& hops = router.find(source, target).hops();
-    steps.reserve(hops.size());
-    for (const Route::Hop& hop : hops) {
-      steps.push_back(make_step(hop.kind, steps.empty() ? from : steps.back().to,
-                                &hop == &hops.back() ? to : router.grid().layout_of(hop.after), options));
-    }
-  }
-  if (steps.empty()) steps.push_back(make_step(kind_in_place(from, to), from, to, options));
-  return steps;
-}
-
-std::vector<Chain> chains_of(std::span<const TensorLayout> layouts, const TensorLayout& first) {
-  std::vector<Chain> chains;
-  chains.reserve(layouts.size());
-  for (const TensorLayout& layout : layouts) {
-    if (layout.shape() != first.shape() || !layout.mesh().same_devices(first.mesh())) {
-      fail("the layouts of a price table must have one shape and the same devices");
-    }
-    chains.emplace_back(layout, true);
-  }
-  return chains;
-}
-
-}  // namespace
-
-Redistribution redistribute(const TensorLayout& from, const TensorLayout& to,
-                            const RedistributeOptions& options) {
-  require_same_elements(from, to);
-  Redistribution plan = {steps_between(from, to, options)};
+Redistribution plan_of(const TensorLayout& from, std::vector<Step> steps) {
+  Redistribution plan = {std::move(steps)};
   plan.peak = from.tile_size();
   for (const Step& step : plan.steps) {
     plan.received = checked_add(plan.received, step.received);
@@ -57,25 +22,44 @@ Redistribution redistribute(const TensorLayout& from, const TensorLayout& to,
   return plan;
 }
 
-std::vector<double> price_table(std::span<const TensorLayout> from, std::span<const TensorLayout> to,
-                                const RedistributeOptions& options) {
-  std::vector<double> prices;
-  if (from.empty() || to.empty()) return prices;
-  prices.reserve(from.size() * to.size());
-  const std::vector<Chain> sources = chains_of(from, from[0]), targets = chains_of(to, from[0]);
-  Router router(options, from[0].mesh(), to[0].mesh());
-  const auto price = [&](const Chain& source, const Chain& target) {
-    if (source.elements > 0) {
-      const Route& route = router.find(source, target);
-      if (!route.hops().empty() && router.grid().common_atoms() && !router.grid().is_ambiguous())
-        return route.seconds();
-    }
-    return redistribute(*source.layout, *target.layout, options).seconds;
-  };
-  for (const Chain& source : sources) {
-    for (const Chain& target : targets) prices.push_back(price(source, target));
+bool is_better(const Redistribution& plan, const Redistribution& other, Objective objective) {
+  if (objective == Objective::kTraffic) return plan.received < other.received;
+  return weighted_seconds(plan.seconds, static_cast<double>(plan.peak) / other.peak) < other.seconds;
+}
+
+Redistribution plan_by_route(const TensorLayout& from, const TensorLayout& to,
+                             const RedistributeOptions& options) {
+  const bool by_dimension = from.shape() == to.shape();
+  const Chain source(from, by_dimension), target(to, by_dimension);
+  Router router(options, from.mesh(), to.mesh());
+  router.start_on(source, target);
+  const Route& route = router.find();
+  std::vector<Step> steps;
+  steps.reserve(route.hops().size());
+  for (const Route::Hop& hop : route.hops()) {
+    steps.push_back(make_step(hop.kind, steps.empty() ? from : steps.back().to,
+                              &hop == &route.hops().back() ? to : router.grid().layout_of(hop.after),
+                              options));
   }
-  return prices;
+  Redistribution plan = plan_of(from, std::move(steps));
+  if (!router.may_need_detour()) return plan;
+  Redistribution detour = plan_of(from, detour_by_dealing(from, to, options));
+  return std::move(!detour.steps.empty() && is_better(detour, plan, options.objective) ? detour : plan);
+}
+
+}  // namespace
+
+Redistribution redistribute(const TensorLayout& from, const TensorLayout& to,
+                            const RedistributeOptions& options) {
+  require_same_elements(from, to);
+  if (from == to) return plan_of(from, {});
+  if (element_count(from.shape()) > 0) {
+    Redistribution plan = plan_by_route(from, to, options);
+    if (!plan.steps.empty()) return plan;
+  }
+  // Every device has its elements already.
+  const StepKind kind = from.reshaped(to.shape()) == to ? StepKind::kReshape : StepKind::kSlice;
+  return plan_of(from, {make_step(kind, from, to, options)});
 }
 
 }  // namespace shardplan

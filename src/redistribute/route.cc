@@ -15,8 +15,8 @@ constexpr double kAsFast = 1 + 1e-6;
 void Route::restart(const Route* rival) {
   constexpr size_t kUsualHops = 8;
   given_up_ = false;
-  most_seconds_ = rival != nullptr && for_time_ ? rival->weighted_seconds() * kAsFast
-                                                : std::numeric_limits<double>::max();
+  most_seconds_ =
+      rival != nullptr && for_time_ ? rival->weighted() * kAsFast : std::numeric_limits<double>::max();
   now_ = grid_->state(kSource);
   first_tile_ = rival != nullptr ? rival->first_tile_ : grid_->tile(now_);
   totals_ = {first_tile_, first_tile_};
@@ -143,14 +143,12 @@ double Route::seconds() const {
   return sum;
 }
 
-// A route that outgrows both its ends must be faster by the square of that factor.
-double Route::weighted_seconds() const {
-  const double growth = static_cast<double>(totals_.peak) / std::max(first_tile_, totals_.tile);
-  return seconds() * growth * growth;
+double Route::growth() const {
+  return static_cast<double>(totals_.peak) / std::max(first_tile_, totals_.tile);
 }
 
 bool Route::better_than(const Route& other) const {
-  const double own = weighted_seconds(), others = other.weighted_seconds();
+  const double own = weighted(), others = other.weighted();
   if (for_time_ && (own * kAsFast < others || others * kAsFast < own)) return own < others;
   const auto rank = [](const Route& route, double seconds) {
     const Totals& totals = route.totals_;

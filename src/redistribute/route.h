@@ -34,6 +34,8 @@ class Route {
   const std::vector<Hop>& hops() const { return hops_; }
   bool takes(StepKind kind) const;
   double seconds() const;
+  // The peak over the larger of the first and last tiles.
+  double growth() const;
   bool better_than(const Route& other) const;
 
  private:
@@ -50,7 +52,7 @@ class Route {
   void collective(StepKind kind, const State& next, AtomSet atoms);
   void level_by_level(StepKind kind, const State& next);
   void point_to_point(StepKind kind, const State& next);
-  double weighted_seconds() const;
+  double weighted() const { return weighted_seconds(seconds(), growth()); }
 
   Grid* grid_;
   Timer* timer_;

@@ -24,8 +24,7 @@ Router::Router(const RedistributeOptions& options, const Mesh& from, const Mesh&
       route_(grid_, timer_, options.objective),
       best_(grid_, timer_, options.objective) {}
 
-const Route& Router::find(const Chain& source, const Chain& target) {
-  grid_.reset(source, target);
+const Route& Router::find() {
   timer_.start_on(grid_);
   survey();
   found_ = false;

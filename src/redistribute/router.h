@@ -15,10 +15,12 @@ class Router {
   Router(const RedistributeOptions& options, const Mesh& from, const Mesh& to);
   Router(const Router&) = delete;
 
-  // Valid until the next call. The route has no hops if each device has its elements already.
-  const Route& find(const Chain& source, const Chain& target);
+  void start_on(const Chain& source, const Chain& target) { grid_.reset(source, target); }
+  // Valid until the next start. The route has no hops if each device has its elements already.
+  const Route& find();
+  // Whether the route found is a portable one that had to outgrow its ends.
+  bool may_need_detour() const { return options_.portable && grid_.has_conflict() && best_.growth() > 1.25; }
   const Grid& grid() const { return grid_; }
-  const Timer& timer() const { return timer_; }
 
  private:
   // How far a route shrinks the tile before it moves it. More means less traffic, but more steps.

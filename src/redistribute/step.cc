@@ -17,40 +17,25 @@ namespace {
 constexpr std::array<std::string_view, 8> kKindNames = {
     "slice", "reshape", "all-gather", "all-to-all", "reduce-scatter", "all-reduce", "permute", "exchange"};
 
-// Whether each device's tile in `inner` lies within its tile in `outer`.
-bool covers(const TensorLayout& outer, const TensorLayout& inner) {
-  return Comparison(outer, inner).most_missing() == 0;
-}
-
-// What only a pass over all the messages of an irregular step can tell.
-struct Tally {
-  int64_t largest_part = 0;
-  int64_t most_sent = 0;
-  int64_t most_messages = 0;
-  bool whole_tiles = true;
-};
-
-Tally tally(const Grid& grid) {
+// The most tiles that any device sends in a permute, or nothing if the two layouts have different tiles.
+std::optional<int64_t> most_tiles_sent(const Grid& grid) {
   const TensorLayout &from = grid.end(kSource), &to = grid.end(kTarget);
+  if (grid.is_regular()) {
+    const int64_t part = grid.largest_part(grid.state(kSource), grid.state(kTarget));
+    return part == from.tile_size() && part == to.tile_size() ? std::optional(1) : std::nullopt;
+  }
   Overlaps overlaps(from, to);
   const Senders senders(grid);
-  std::vector<int64_t> sent(from.mesh().size()), messages(sent.size());
-  Tally tally;
+  std::vector<int64_t> sent(from.mesh().size());
   for (int64_t position = 0; position < to.mesh().size(); ++position) {
-    const Senders::Choice choice = senders.choice_of(position);
     const auto& shares = overlaps.shares_of(position);
-    for (const auto& [tile, count] : shares) {
-      tally.largest_part = std::max(tally.largest_part, count);
-      if (tile == choice.own_tile) continue;
-      sent[tile + choice.copy] += count;
-      ++messages[tile + choice.copy];
-    }
-    if (!tally.whole_tiles || shares.empty()) continue;
-    tally.whole_tiles = shares.size() == 1 && shares[0].count == element_count(from.shape_at(shares[0].tile));
+    if (shares.empty()) continue;
+    const auto [tile, count] = shares[0];
+    if (shares.size() > 1 || count != element_count(from.shape_at(tile))) return std::nullopt;
+    const Senders::Choice choice = senders.choice_of(position);
+    if (tile != choice.own_tile) ++sent[tile + choice.copy];
   }
-  tally.most_sent = std::ranges::max(sent);
-  tally.most_messages = std::ranges::max(messages);
-  return tally;
+  return std::ranges::max(sent);
 }
 
 class StepMaker {
@@ -136,7 +121,8 @@ class StepMaker {
     const Grid& grid = comparison.grid;
     const State &a = grid.state(kSource), &b = grid.state(kTarget);
     if (grid.common_atoms()) grid.axes_of(grid.crossed(a, b), kSource, axes);
-    collective(std::move(axes), grid.has_conflict() ? tally(grid).largest_part : grid.largest_part(a, b));
+    collective(std::move(axes),
+               grid.has_conflict() ? Overlaps(from_, to_).largest_share() : grid.largest_part(a, b));
   }
 
   void point_to_point() {
@@ -145,14 +131,13 @@ class StepMaker {
     const Grid& grid = comparison.grid;
     const State &a = grid.state(kSource), &b = grid.state(kTarget);
     step_.received = step_.sent = comparison.most_missing();
-    const std::optional<Tally> counted = grid.is_regular() ? std::nullopt : std::optional(tally(grid));
-    if (counted) step_.sent = counted->most_sent;
     if (step_.kind == StepKind::kPermute) {
-      const int64_t tile = from_.tile_size();
-      require(counted ? counted->whole_tiles : tile == to_.tile_size() && tile == grid.largest_part(a, b),
-              "the tiles are not the same");
-      if (step_.received > 0) step_.received = tile;
-      step_.sent = counted ? checked_multiply(counted->most_messages, tile) : step_.received;
+      const auto tiles = most_tiles_sent(grid);
+      require(tiles.has_value(), "the tiles are not the same");
+      if (step_.received > 0) step_.received = from_.tile_size();
+      step_.sent = checked_multiply(tiles.value_or(0), step_.received);
+    } else if (!grid.is_regular()) {
+      step_.sent = Senders(grid).most_sent(grid);
     }
     if (grid.common_atoms()) {
       grid.axes_of(grid.crossed(a, b), kSource, step_.axes);
@@ -184,8 +169,8 @@ void require_same_elements(const TensorLayout& from, const TensorLayout& to) {
   }
 }
 
-StepKind kind_in_place(const TensorLayout& from, const TensorLayout& to) {
-  return from.reshaped(to.shape()) == to ? StepKind::kReshape : StepKind::kSlice;
+bool covers(const TensorLayout& outer, const TensorLayout& inner) {
+  return Comparison(outer, inner).most_missing() == 0;
 }
 
 std::vector<DeviceAxis> identity_axes(const Step& slice) {

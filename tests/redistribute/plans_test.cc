@@ -108,6 +108,23 @@ TEST(Traffic, SpreadsTheSendingOverTheCopies) {
   EXPECT_EQ(apart.sent, 128);
 }
 
+TEST(Portable, DoesNotGatherBlocksThatFitNowhere) {
+  const char* mesh = "a=2,b=4,c=8";
+  for (const Problem& problem :
+       {Problem{layout(mesh, {47, 31, 45}, "[c,a,b]"), layout(mesh, {47, 31, 45}, "[b,c,a]")},
+        Problem{layout(mesh, {50257}, "[a.b.c]"), layout(mesh, {50257}, "[c]")}}) {
+    const Redistribution plan = checked(problem.from, problem.to, kPortable);
+    EXPECT_LT(plan.peak, 1.1 * problem.to.tile_size()) << outline(plan);
+    EXPECT_LT(plan.received, 4 * problem.to.tile_size()) << outline(plan);
+  }
+}
+
+TEST(Portable, GathersOnlyToTheBlocksThatBothDegreesShare) {
+  const Redistribution plan =
+      checked(layout("tp=8", {96, 4}, "[tp,-]"), layout("tp=12", {96, 4}, "[tp,-]"), kPortable);
+  EXPECT_EQ(outline(plan), "all-gather [tp/2,-]; permute [tp/3,-]; slice [tp,-]");
+}
+
 TEST(Pending, AxesMayStayPendingOrBecomeSo) {
   const auto plan = [](const char* from, const char* to) {
     return outline(checked(layout("x=2,y=4", {8, 8}, from), layout("x=2,y=4", {8, 8}, to)));

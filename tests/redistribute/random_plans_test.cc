@@ -18,6 +18,9 @@ TEST(RandomPlans, DeliverTheRightDataWithExactlyThePredictedCounts) {
           << problem << ": " << outline(plan);
       for (const Step& step : plan.steps) {
         ++seen[step.kind];
+        if (problem.from.shape() == problem.to.shape() && !problem.from.shape().empty()) {
+          ASSERT_EQ(step.to.shape(), problem.to.shape()) << problem;
+        }
         ASSERT_FALSE(options.portable && step.kind == StepKind::kExchange) << problem;
       }
     }
@@ -51,9 +54,10 @@ TEST(RandomPlans, CostWhatThePriceTableSays) {
   for (int trial = 0; trial < 400; ++trial) {
     const Mesh mesh = random_mesh(random, random_device_count(random), trial % 8 == 0);
     const Shape shape = random_shape(random);
-    std::vector<TensorLayout> layouts(9);
+    std::vector<TensorLayout> layouts(trial % 20 == 0 ? 40 : 9);
     for (TensorLayout& layout : layouts) layout = random_layout(random, mesh, shape, true);
-    const std::span from = std::span(layouts).first(5), to = std::span(layouts).last(6);
+    const std::span from = std::span(layouts).subspan(3),
+                    to = std::span(layouts).first(layouts.size() * 2 / 3);
     for (const RedistributeOptions& options : every_mode()) {
       const std::vector<double> prices = price_table(from, to, options);
       ASSERT_EQ(prices.size(), from.size() * to.size());
