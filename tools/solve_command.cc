@@ -25,6 +25,7 @@ class InterruptHandler {
  public:
   InterruptHandler() : previous_(std::signal(SIGINT, [](int) { interrupted = true; })) {}
   InterruptHandler(const InterruptHandler&) = delete;
+  InterruptHandler& operator=(const InterruptHandler&) = delete;
   ~InterruptHandler() {
     std::signal(SIGINT, previous_);
     interrupted = false;

@@ -29,10 +29,10 @@ Improver::Improver(const Model& model, const Goal& goal, uint32_t seed, Incumben
       random_(seed),
       tactics_{
           {{&Improver::walk}, {&Improver::shake}, {&Improver::solve_crossover}, {&Improver::solve_region}}},
-      prices_(model.points()) {}
+      advised_(model.points()) {}
 
 void Improver::advise(const Prices& prices, const Labels& rounded) {
-  prices_ = prices;
+  advised_ = prices;
   rounded_ = rounded;
   remember(rounded);
 }
@@ -49,9 +49,10 @@ void Improver::step() {
 // Descends with no limit on memory, under prices of its own that chase the limit, and keeps the best on the
 // way.
 void Improver::walk() {
-  Labels walker = random_.below(3) == 0 ? incumbent_.labels() : rounded_;
+  const bool from_home = random_.below(3) == 0;
+  Labels walker = from_home ? incumbent_.labels() : rounded_;
   Incumbent best(model_, walker);
-  Prices prices = prices_;
+  Prices prices = from_home ? this->prices() : advised_;
   PriceAscent ascent(0.2);
   for (int stride = 0, idle = 0; stride < kLongestWalk && idle < kMostIdleStrides && !stop_(); ++stride) {
     walker = improve_forest(model_, std::move(walker), prices, 0, random_, work_);
@@ -62,6 +63,7 @@ void Improver::walk() {
     work_ += 30 * (model_.size() + model_.arc_count + model_.hold_count);
   }
   work_ += best.work();
+  if (from_home || best.score() < incumbent_.score()) settled_ = prices;
   incumbent_.fuse(best.labels(), prices);
   remember(best.labels());
 }
@@ -69,7 +71,7 @@ void Improver::walk() {
 // Uneven prices turn up both swaps that free memory and swaps that spend it, to be traded for each other.
 void Improver::shake() {
   const double jitter = random_.between(0, 1);
-  incumbent_.fuse(improve_forest(model_, incumbent_.labels(), prices_, jitter, random_, work_), prices_);
+  incumbent_.fuse(improve_forest(model_, incumbent_.labels(), prices(), jitter, random_, work_), prices());
 }
 
 // The nodes around a few seeds, so that one part of the graph can free memory for another.
@@ -132,11 +134,11 @@ bool Improver::solve_part(Mapping mapping) {
   reduction.merge();
   const Model& part = reduction.model();
   Incumbent best(part);
-  Prover prover(part, goal_, prices_.carried(model_, part), best);
+  Prover prover(part, goal_, prices().carried(model_, part), best);
   const Work budget = std::max(kLeastWorkPerPart, 4 * reduction.work());
   while (!prover.done() && prover.work() < budget && !stop_()) prover.step();
   work_ += reduction.work() + prover.work();
-  incumbent_.fuse(reduction.lift(best.labels()), prices_);
+  incumbent_.fuse(reduction.lift(best.labels()), prices());
   return prover.done();
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <deque>
 #include <functional>
+#include <optional>
 
 #include "solver/goal.h"
 #include "solver/mapping.h"
@@ -28,6 +29,8 @@ class Improver {
     double merit = 1;  // The share of its recent tries that improved the incumbent.
   };
 
+  const Prices& prices() const { return settled_ ? *settled_ : advised_; }
+
   void walk();
   void shake();
   void solve_region();
@@ -44,8 +47,10 @@ class Improver {
   const std::function<bool()>& stop_;
   Random random_;
   std::array<Tactic, 4> tactics_;
-  Prices prices_;
   Labels rounded_;
+  Prices advised_;
+  // Where the last walk that began or ended at the incumbent left them. The relaxation may be far from there.
+  std::optional<Prices> settled_;
   std::deque<Labels> recent_;
   double region_size_ = 30;
   Work work_ = 0;

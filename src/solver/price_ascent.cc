@@ -13,16 +13,16 @@ constexpr double kLongestRadius = 0.7;
 constexpr int kMostMixingRounds = 600;
 
 // The priced points, and between each two the one that overflows most, if it does so by more than both.
-std::vector<int> movable_points(const Prices& prices, const std::vector<int64_t>& excess) {
+std::vector<int> movable_points(const Prices& prices, const std::vector<double>& excess) {
   std::vector<int> points;
   int worst = -1;
-  int64_t bar = 0;
+  double bar = 0;
   for (int point = 0; point < excess.size(); ++point) {
     if (prices.at()[point] > 0) {
       if (worst >= 0 && bar > excess[point]) points.push_back(worst);
       points.push_back(point);
       worst = -1;
-      bar = std::max<int64_t>(excess[point], 0);
+      bar = std::max(excess[point], 0.0);
     } else if (excess[point] > bar) {
       worst = point;
       bar = excess[point];
@@ -86,10 +86,24 @@ void PriceAscent::add_plane(const Prices& prices, double value, std::vector<int6
   planes_.push_back({std::move(excess), base, weight});
 }
 
+// Each labelling overflows in places of its own, so the mix of them is a steadier guide than the newest
+// alone.
+std::vector<double> PriceAscent::usual_excess() const {
+  constexpr double kShareOfNewest = 0.3;
+  std::vector<double> usual(planes_.back().slope.size());
+  for (const Plane& plane : planes_) {
+    const double weight =
+        (1 - kShareOfNewest) * plane.weight + (&plane == &planes_.back() ? kShareOfNewest : 0);
+    if (weight <= 0) continue;
+    for (size_t point = 0; point < usual.size(); ++point) usual[point] += weight * plane.slope[point];
+  }
+  return usual;
+}
+
 // The best step follows the slope of a mix of planes. Finds it by moving weight from the plane that is
 // highest after the step to the one that is lowest, until they meet.
 void PriceAscent::plan_step(const Prices& prices, double value, Work& work) {
-  const std::vector<int>& points = step_.points = movable_points(prices, planes_.back().slope);
+  const std::vector<int>& points = step_.points = movable_points(prices, usual_excess());
   std::vector<std::vector<double>> slopes;
   std::vector<double> leads;  // How far each plane lies above the bound now.
   std::vector<double> mix(points.size());

@@ -34,6 +34,7 @@ class PriceAscent {
 
   void learn(double value, const std::vector<int64_t>& excess);
   void add_plane(const Prices& prices, double value, std::vector<int64_t> excess);
+  std::vector<double> usual_excess() const;
   void plan_step(const Prices& prices, double value, Work& work);
 
   double reach_ = 0;  // Change of price per byte of excess.

@@ -13,6 +13,7 @@ constexpr size_t kMostSavedBranches = 2000;
 constexpr int kSweepsPerFusion = 4;
 constexpr int kSweepsPerSizeCheck = 8;
 constexpr int kSweepsOfDoubt = 16;
+constexpr int kFirstReview = 8;
 
 }  // namespace
 
@@ -23,7 +24,7 @@ Prover::Prover(const Model& model, const Goal& goal, Prices prices, Incumbent& i
       relaxation_(model),
       doubts_(model),
       prices_(std::move(prices)),
-      visit_(Visit{model.constant - model.rounding_error(), kRootPace}) {}
+      visit_(Visit{model.constant - model.rounding_error(), 2 * kFirstReview, PriceAscent(0.5)}) {}
 
 void Prover::step() {
   if (!visit_) visit_best_branch();
@@ -39,7 +40,7 @@ void Prover::step() {
   visit.bound = std::max(visit.bound, bound);
   ++visit.sweeps;
   use_rounding(bound, allowance);
-  if (visit.sweeps == visit.pace.next_review) review(cutoff);
+  if (visit.sweeps == visit.next_review) review(cutoff);
 }
 
 double Prover::bound() const {
@@ -56,7 +57,7 @@ void Prover::visit_best_branch() {
   const Branch& branch = entry.mapped();
   relaxation_.restart(branch.alive, branch.messages.get());
   prices_ = Prices(model_.points(), branch.prices);
-  visit_ = Visit{entry.key(), kBranchPace};
+  visit_ = Visit{entry.key(), kFirstReview, PriceAscent(0.2)};
 }
 
 void Prover::discard(double bound) {
@@ -99,22 +100,22 @@ bool Prover::kill_oversized(int64_t allowance) {
 void Prover::use_rounding(double bound, int64_t allowance) {
   Visit& visit = *visit_;
   // Reviews fall on sweeps that fuse, so a branch with one labelling left has shown it before it ends.
-  static_assert(kRootPace.next_review % kSweepsPerFusion == 0 &&
-                kBranchPace.next_review % kSweepsPerFusion == 0);
+  static_assert(kFirstReview % kSweepsPerFusion == 0);
   if (visit.sweeps == 1 || visit.sweeps % kSweepsPerFusion == 0) incumbent_.fuse(rounded(), prices_);
-  const int first_noted = std::max(1, visit.pace.next_review - kSweepsOfDoubt + 1);
+  const int first_noted = std::max(1, visit.next_review - kSweepsOfDoubt + 1);
   if (visit.sweeps >= first_noted) doubts_.note(relaxation_, prices_, visit.sweeps == first_noted);
   prices_ = visit.ascent.next(prices_, bound, model_.excess(rounded(), allowance), work_);
   work_ += 50 * model_.hold_count + 20 * model_.points();
 }
 
+// Splits the branch once doubling its sweeps has closed less than a tenth of its gap.
 void Prover::review(double cutoff) {
   Visit& visit = *visit_;
   // A poor incumbent must not make every gain look small.
   const double gap = std::min(cutoff - visit.bound, std::abs(visit.bound) / 5);
-  if (visit.reached - visit.reviewed <= visit.pace.least_gain * gap) return split();
+  if (visit.reached - visit.reviewed <= gap / 10) return split();
   visit.reviewed = visit.reached;
-  visit.pace.next_review *= 2;
+  visit.next_review *= 2;
 }
 
 void Prover::split() {

@@ -31,24 +31,15 @@ class Prover {
     Prices::Sparse prices;
     std::shared_ptr<const Relaxation::Messages> messages;
   };
-  // How long to stay with a branch: it is reviewed after so many sweeps, then twice as many, and so on, and
-  // is split once it has closed less than `least_gain` of its gap since the last review.
-  struct Pace {
-    int next_review;
-    double least_gain;
-    double first_price_step;
-  };
   // The branch being bounded.
   struct Visit {
     double bound;
-    Pace pace;
-    PriceAscent ascent{pace.first_price_step};
+    int next_review;  // After so many sweeps, then twice as many, and so on.
+    PriceAscent ascent;
     int sweeps = 0;
     double reached = -kInfinite;   // The best bound of its own sweeps,
     double reviewed = -kInfinite;  // and what that was at the last review.
   };
-  static constexpr Pace kRootPace = {16, 0.05, 0.5};
-  static constexpr Pace kBranchPace = {8, 0.1, 0.2};
 
   void visit_best_branch();
   void discard(double bound);

@@ -15,6 +15,7 @@
 namespace shardplan::solver {
 namespace {
 
+// Totals below this are exact in a bound. Above it, costs this many times the answer's blur the answer.
 constexpr int64_t kExactSpread = int64_t{1} << 44;
 constexpr int64_t kDrowningRatio = 100'000'000;
 
@@ -94,10 +95,12 @@ class Driver {
   void offer(const Labels& choice, Total lower_bound) {
     bool improved = lower_bound > lower_bound_;
     lower_bound_ = std::max(lower_bound_, lower_bound);
-    Assessment assessment = assess(problem_, choice);
-    if (rank(assessment) < rank(best_)) {
-      best_ = std::move(assessment);
-      improved = true;
+    if (choice != best_.solution.choice) {
+      Assessment assessment = assess(problem_, choice);
+      if (rank(assessment) < rank(best_)) {
+        best_ = std::move(assessment);
+        improved = true;
+      }
     }
     if (improved && options_.progress) options_.progress(result());
   }
