@@ -52,10 +52,9 @@ Cluster a100() {
 Cluster tpu(Cluster chip, int64_t pod, double link_bandwidth) {
   chip.collective_latency = 2e-6;
   chip.levels = {plain_level("ici", pod, 0.83 * link_bandwidth, 1e-6), plain_level("network", 0, 3e9, 10e-6)};
-  chip.assumptions = {
-      "a pod has " + std::to_string(pod) + " chips, and a collective uses one link of the torus at a time",
-      "a collective starts in 2 us, and a hop takes 1 us in a pod",
-      "between pods a hop takes 10 us and a chip gets 3 GB/s of its host's network"};
+  chip.assumptions = {"a collective uses one link of the torus at a time",
+                      "a collective starts in 2 us, and a hop takes 1 us in a pod",
+                      "between pods a hop takes 10 us and a chip gets 3 GB/s of its host's network"};
   return completed(std::move(chip));
 }
 

@@ -48,7 +48,7 @@ TEST(Measured, CollectivesInOneNode) {
   EXPECT_EQ(rows, 12);
 }
 
-// From "How to Scale Your Model": bf16[2048,8192] takes 680 us over an axis of 4, and bf16[256,256] about 8.
+// From jax-ml/scaling-book: bf16[2048,8192] takes 680 us over an axis of 4, and bf16[256,256] about 8.
 TEST(Measured, AllGatherOnTpu) {
   EXPECT_NEAR(microseconds("tpu-v5e", "all-gather", 4, 2.0 * 2048 * 8192) / 680, 1, 0.15);
   EXPECT_NEAR(std::log2(microseconds("tpu-v5e", "all-gather", 4, 2.0 * 256 * 256) / 8), 0, 1);

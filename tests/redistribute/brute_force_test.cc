@@ -127,6 +127,8 @@ void compare_all(const Shape& axes) {
       EXPECT_EQ(plan.received, least[b]) << problem << ": " << outline(plan);
       ASSERT_EQ(plan.peak, std::max(from.tile_size(), problem.to.tile_size()))
           << problem << ": " << outline(plan);
+      // These tensors are so small that latency is all that counts.
+      ASSERT_EQ(redistribute(problem.from, problem.to, {.portable = true}).peak, plan.peak) << problem;
       ++compared;
     }
   }

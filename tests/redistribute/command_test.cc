@@ -44,7 +44,7 @@ TEST(Command, ShowsEachStepTheTotalsAndWhatItAssumed) {
                  .dtype = "bfloat16",
                  .rank = "3",
                  .verify = true}),
-      AllOf(ContainsRegex(R"(2  all-gather  4 along x  \[-,y\] +1,536  3.00 KiB +[0-9.]+ us)"),
+      AllOf(ContainsRegex(R"(2  all-gather  4 along x  \[-,y\] +1,536 +3.00 KiB +[0-9.]+ us)"),
             HasSubstr("holds 2,048 elements (4.00 KiB)"), HasSubstr("Verified"), HasSubstr("group 1,3,5,7"),
             HasSubstr("receive from 5: output offset 1024 shape [512]"), HasSubstr("on h100. Assumed:")));
 }

@@ -67,7 +67,9 @@ class Suite:
 
     def best_peer(self) -> Results:
         return {
-            name: min((peer[name] for peer in self.peers.values() if name in peer), key=lambda r: r["received"])
+            name: min(
+                (peer[name] for peer in self.peers.values() if name in peer), key=lambda r: r["received"]
+            )
             for name in self.problems
         }
 
@@ -80,16 +82,29 @@ class Table:
         print_row(*["---"] * (3 + len(self.peers)))
 
     def add(self, title: str, target: str, met: bool, cells: list[str]) -> None:
-        print_row(title, target, cells[0] + ("" if met else " (missed)"), *cells[1:], *[""] * (1 + len(self.peers) - len(cells)))
+        print_row(
+            title,
+            target,
+            cells[0] + ("" if met else " (missed)"),
+            *cells[1:],
+            *[""] * (1 + len(self.peers) - len(cells)),
+        )
 
     def measure(
-        self, title: str, ours: Results, figure: Callable[[Results], float | None], limit: float, is_share: bool = False
+        self,
+        title: str,
+        ours: Results,
+        figure: Callable[[Results], float | None],
+        limit: float,
+        is_share: bool = False,
     ) -> None:
         """A share must reach the limit, and a ratio must not pass it."""
         form = "{:.0%}" if is_share else "{:.3f}"
         values = [figure(results) for results in (ours, *self.peers.values())]
         met = values[0] is not None and (values[0] >= limit if is_share else values[0] <= limit)
-        self.add(title, form.format(limit), met, ["-" if value is None else form.format(value) for value in values])
+        self.add(
+            title, form.format(limit), met, ["-" if value is None else form.format(value) for value in values]
+        )
         if not met:
             self.missed.append(title)
 
@@ -109,13 +124,17 @@ def print_targets(suite: Suite, ours: dict[str, Results]) -> list[str]:
 
     def at_floor(title: str, results: Results, families: Iterable[str], *keys: str) -> None:
         title = f"{title}: {' and '.join(keys)} at the floor"
-        table.measure(title, results, lambda r: suite.share_at_floor(r, families, list(keys)), 1, is_share=True)
+        table.measure(
+            title, results, lambda r: suite.share_at_floor(r, families, list(keys)), 1, is_share=True
+        )
 
     def unbeaten(title: str, families: Iterable[str]) -> None:
         best = suite.best_peer()
 
         def share(results: Results) -> float:
-            return statistics.mean(results[n]["received"] <= best[n]["received"] for n in suite.within(results, families))
+            return statistics.mean(
+                results[n]["received"] <= best[n]["received"] for n in suite.within(results, families)
+            )
 
         table.measure(f"{title}: above no peer", portable, share, 1, is_share=True)
 
@@ -132,10 +151,16 @@ def print_targets(suite: Suite, ours: dict[str, Results]) -> list[str]:
         peers_on_uneven = [suite.ratio(peer, ["uneven"]) for peer in suite.peers.values()]
         ratio("portable, uneven", portable, ["uneven"], min(filter(None, peers_on_uneven)))
 
-    peer_times = [[r.get("partition_us", r["plan_us"]) for r in peer.values()] for peer in suite.peers.values()]
+    peer_times = [
+        [r.get("partition_us", r["plan_us"]) for r in peer.values()] for peer in suite.peers.values()
+    ]
     for mode, limit in (("traffic", 8), ("portable", 50), ("time", 50)):
-        medians = [statistics.median(times) for times in ([r["plan_us"] for r in ours[mode].values()], *peer_times)]
-        table.add(f"median us to plan, {mode}", str(limit), medians[0] <= limit, [f"{m:,.1f}" for m in medians])
+        medians = [
+            statistics.median(times) for times in ([r["plan_us"] for r in ours[mode].values()], *peer_times)
+        ]
+        table.add(
+            f"median us to plan, {mode}", str(limit), medians[0] <= limit, [f"{m:,.1f}" for m in medians]
+        )
     our_times = [r["plan_us"] for results in ours.values() for r in results.values()]
     worst = [max(times) for times in (our_times, *peer_times)]
     table.add("worst us to plan", "10,000", worst[0] <= 10_000, [f"{time:,.0f}" for time in worst])
@@ -172,11 +197,16 @@ def main() -> None:
             peers = {name: by_id((recorded / f"{file}.jsonl").read_text()) for name, file in PEERS.items()}
         else:
             problems = Path(scratch) / "problems.jsonl"
-            problems.write_text(output_of(sys.executable, data / "tools/make_redistribution_problems.py", str(arguments.seed)))
+            problems.write_text(
+                output_of(sys.executable, data / "tools/make_redistribution_problems.py", str(arguments.seed))
+            )
             floors = output_of(sys.executable, data / "tools/redistribution_floor.py", problems)
             peers = {}
         suite = Suite(by_id(problems.read_text()), by_id(floors), peers)
-        ours = {mode: plan_all(arguments.program.resolve(), problems, flags, arguments.runs) for mode, flags in MODES.items()}
+        ours = {
+            mode: plan_all(arguments.program.resolve(), problems, flags, arguments.runs)
+            for mode, flags in MODES.items()
+        }
     missed = print_targets(suite, ours)
     print_families(suite, ours)
     if missed:

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
+#include "common/table.h"
 #include "common/units.h"
 #include "report.h"
 #include "shardplan/redistribute/rank_step.h"
@@ -25,7 +24,7 @@ std::string message_text(std::string_view verb, const Message& message, std::str
     padding -= element_count(region.shape);
   }
   if (padding > 0) parts.push_back(fmt::format("{} of padding", padding));
-  return fmt::format("    {} {}: {}\n", verb, message.peer, fmt::join(parts, ", then "));
+  return fmt::format("       {} {}: {}\n", verb, message.peer, fmt::join(parts, ", then "));
 }
 
 std::string buffer_text(const TensorLayout& layout, int64_t rank) {
@@ -39,9 +38,9 @@ std::string rank_text(const Step& step, int64_t rank) {
                                  buffer_text(step.from, rank), buffer_text(step.to, rank),
                                  part.group.empty() ? "" : ", group " + rank_list_text(part.group));
   if (part.fills_identity)
-    text += fmt::format("    fill the output with the identity of {}\n", name_of(step.to.merge()));
+    text += fmt::format("       fill the output with the identity of {}\n", name_of(step.to.merge()));
   for (const Copy& copy : part.copies) {
-    text += fmt::format("    copy input {} to output {}\n", region_text(copy.from), region_text(copy.to));
+    text += fmt::format("       copy input {} to output {}\n", region_text(copy.from), region_text(copy.to));
   }
   for (const Round& round : part.rounds) {
     for (const Message& send : round.sends)
@@ -69,14 +68,15 @@ class TextReport {
       text += "Verified: simulated devices ended with the right data, and counted the same.\n";
     for (size_t i = 0; report_.rank && i < plan_.steps.size(); ++i) {
       if (i == 0) text += fmt::format("\nRank {}, in elements of its own buffers:\n", *report_.rank);
-      text += fmt::format("{:>2}  {}", i + 1, rank_text(plan_.steps[i], *report_.rank));
+      text += fmt::format("  {}  {}", i + 1, rank_text(plan_.steps[i], *report_.rank));
     }
-    text += fmt::format("\nPlanned for least {}{} on {}.{}\n",
-                        report_.options.objective == Objective::kTime ? "time" : "traffic",
-                        report_.options.portable ? " with portable collectives" : "", report_.cluster.name,
-                        report_.cluster.assumptions.empty() ? "" : " Assumed:");
+    text +=
+        fmt::format("\nPlanned for least {}{} on {}.{}\n",
+                    report_.options.objective == Objective::kTime ? "time" : "traffic",
+                    report_.options.portable ? " with portable collectives" : "",
+                    printable(report_.cluster.name), report_.cluster.assumptions.empty() ? "" : " Assumed:");
     for (const std::string& assumption : report_.cluster.assumptions)
-      text += fmt::format("  - {}\n", assumption);
+      text += "  - " + printable(assumption) + "\n";
     return text;
   }
 
@@ -93,34 +93,22 @@ class TextReport {
   }
 
   std::string table() const {
-    using Row = std::array<std::string, 7>;
-    std::vector<Row> rows = {{"", "step", "group", "layout after", "received", "bytes", "time"}};
+    Table table;
+    table.add({"", "step", "group", "layout after", "received", "bytes", "time"});
+    int number = 0;
     for (const Step& step : plan_.steps) {
-      const bool new_mesh = !(step.from.mesh() == step.to.mesh());
-      const bool has_axes = !step.axes.empty() && step.from.mesh().same_devices(step.to.mesh());
-      rows.push_back({fmt::format("{:>2}", rows.size()), std::string(name_of(step.kind)),
-                      fmt::format("{}{}", step.group,
-                                  has_axes ? " along " + to_string(step.axes, step.from.mesh()) : ""),
-                      layout_text(step.to) + (new_mesh ? " on " + to_string(step.to.mesh()) : "") +
-                          reshaping(step.from, step.to),
-                      count_text(step.received), bytes(step.received), format_seconds(step.seconds)});
+      const Mesh &before = step.from.mesh(), &after = step.to.mesh();
+      const std::string along =
+          step.axes.empty() || !before.same_devices(after) ? "" : " along " + to_string(step.axes, before);
+      const std::string on = before == after ? "" : " on " + to_string(after);
+      table.add({std::to_string(++number), std::string(name_of(step.kind)),
+                 std::to_string(step.group) + along,
+                 layout_text(step.to) + on + reshaping(step.from, step.to), count_text(step.received),
+                 bytes(step.received), format_seconds(step.seconds)});
     }
-    rows.push_back({"", "total", "", "", count_text(plan_.received), bytes(plan_.received),
-                    format_seconds(plan_.seconds)});
-    std::array<size_t, 7> widths = {};
-    for (const Row& row : rows) {
-      for (size_t column = 0; column < row.size(); ++column)
-        widths[column] = std::max(widths[column], row[column].size());
-    }
-    std::string text;
-    for (const Row& row : rows) {
-      for (size_t column = 0; column < row.size(); ++column) {
-        const bool is_figure = column >= 4;
-        text += fmt::format(fmt::runtime(is_figure ? "{:>{}}" : "{:<{}}"), row[column], widths[column]);
-        text += column + 1 < row.size() ? "  " : "\n";
-      }
-    }
-    return text;
+    table.add({"", "total", "", "", count_text(plan_.received), bytes(plan_.received),
+               format_seconds(plan_.seconds)});
+    return table.text();
   }
 
   const RedistributionReport& report_;
