@@ -84,15 +84,14 @@ Split::Split(int64_t extent, std::span<const Digit> digits) : extent_(extent) {
 }
 
 void Split::append(Digit digit) {
-  if (!digits_.empty()) {
+  while (!digits_.empty()) {
     const Digit before = digits_.back();
     const bool joins = digit.is_local()
                            ? before.is_local() && before.block % digit.block == 0
                            : before.axis.stride == digit.axis.span() && is_exactly(before.block, digit);
-    if (joins) {
-      digits_.pop_back();
-      digit.axis.count *= before.axis.count;
-    }
+    if (!joins) break;
+    digits_.pop_back();
+    digit.axis.count *= before.axis.count;
   }
   if (digit.is_local())
     digit.axis.count = ceil_div(digits_.empty() ? extent_ : digits_.back().block, digit.block);

@@ -128,5 +128,11 @@ TEST(Layout, RandomLayoutsObeyTheLaws) {
   EXPECT_GT(reshapes, 2500);
 }
 
+TEST(Split, JoinsLocalDigitsAcrossOneThatDropsOut) {
+  const DeviceAxis pair = {1, 2};
+  EXPECT_EQ(Split(144, std::vector<Digit>{{16}, {6}, {2}, {1, pair}}),
+            Split(144, std::vector<Digit>{{2}, {1, pair}}));
+}
+
 }  // namespace
 }  // namespace shardplan
