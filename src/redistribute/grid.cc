@@ -105,7 +105,7 @@ void Grid::keep_common_reduction() {
 
 Place Grid::add_piece(const Piece& piece) {
   pieces_.push_back(piece);
-  return static_cast<Place>(pieces_.size() - 1);
+  return static_cast<Place>(piece_count() - 1);
 }
 
 // Walks down both chains, taking off the major part that their first digits have in common.
@@ -180,7 +180,7 @@ bool Grid::cut_at_boundaries(bool with_named_axes) {
     boundaries_.clear();
     for (const Side side : kSides) list_boundaries(side, with_named_axes);
     if (!sort_and_nest(boundaries_)) return false;
-    for (Place place = 0; place < std::ssize(pieces_) && known == pieces_.size(); ++place) {
+    for (Place place = 0; place < piece_count() && known == pieces_.size(); ++place) {
       for (const int64_t stride : pieces_[place].stride) {
         const auto next = std::ranges::upper_bound(boundaries_, stride);
         if (stride == 0 || *next == stride * pieces_[place].count) continue;
@@ -232,7 +232,7 @@ void Grid::cut_devices() {
       append_atoms({boundaries_[i - 1], boundaries_[i] / boundaries_[i - 1]}, atoms_[side]);
     }
   }
-  for (Place place = 0; place < std::ssize(pieces_); ++place) {
+  for (Place place = 0; place < piece_count(); ++place) {
     const Piece& piece = pieces_[place];
     if (!piece.split_in(kSource) && !piece.split_in(kTarget)) continue;
     const int64_t prime = smallest_prime_in(piece.count);
@@ -277,7 +277,7 @@ void Grid::place_atoms(Side side) {
   };
   place_within(end(side).pending(), kPending);
   place_within(chains_[side]->idle, kIdle);
-  for (Place place = 0; place < std::ssize(pieces_); ++place) {
+  for (Place place = 0; place < piece_count(); ++place) {
     if (!pieces_[place].split_in(side)) continue;
     state[std::ranges::find(all, pieces_[place].stride[side], &DeviceAxis::stride) - all.begin()] = place;
   }

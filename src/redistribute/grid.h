@@ -110,6 +110,7 @@ class Grid {
   void place_atoms(Side side);
   // Leaves `place` as the minor blocks of a piece, and returns the major part.
   Place cut_piece(Place place, int64_t minor_count);
+  Place piece_count() const { return static_cast<Place>(pieces_.size()); }
   Place add_piece(const Piece& piece);
   void keep_common_reduction();
 

@@ -11,7 +11,7 @@ namespace shardplan {
 namespace {
 
 // One end of the copies, padded to `size` if that is more.
-Message message_of(int64_t peer, std::vector<Copy> copies, Region Copy::*end, int64_t size) {
+Message message_of(int64_t peer, std::vector<Copy>&& copies, Region Copy::*end, int64_t size) {
   Message message = {peer};
   for (Copy& copy : copies) {
     message.size += element_count((copy.*end).shape);

@@ -108,12 +108,16 @@ bool Router::may_move_twice() const {
          (is_layered() || best_.seconds() > 3 * timer_.least_seconds());
 }
 
-void Router::finish() {
-  if (route_.has_given_up() || (found_ && !route_.better_than(best_))) return;
+bool Router::is_allowed(const Route& route) const {
+  if (options_.portable) return !route.takes(StepKind::kExchange);
+  // An exchange always stays within both ends, and no time that is saved is worth more memory.
+  if (options_.objective == Objective::kTime && route.growth() > 1) return false;
   // In an ambiguous grid, the groups of an all-to-all could come out larger than planned.
-  if (options_.portable ? route_.takes(StepKind::kExchange)
-                        : grid_.is_ambiguous() && route_.takes(StepKind::kAllToAll))
-    return;
+  return !(grid_.is_ambiguous() && route.takes(StepKind::kAllToAll));
+}
+
+void Router::keep_if_best() {
+  if (route_.has_given_up() || !is_allowed(route_) || (found_ && !route_.better_than(best_))) return;
   std::swap(route_, best_);
   found_ = true;
 }
@@ -163,12 +167,25 @@ void Router::close() {
     embeds |= goal[atom] == kPending && splits(next[atom]);
   }
   route_.go(StepKind::kAllGather, next);
-  if (!embeds) return route_.go(StepKind::kSlice, goal);
   for (int atom = 0; atom < atoms; ++atom) {
-    if (splits(goal[atom])) next[atom] = goal[atom];
+    if (splits(goal[atom]) || !embeds) next[atom] = goal[atom];
   }
   route_.go(StepKind::kSlice, next);
-  route_.embed(goal);
+  if (embeds) route_.embed(goal);
+  keep_if_best();
+}
+
+// From a state that leaves local the pieces of the target that are not in place yet.
+void Router::fill_and_close() {
+  const State& goal = grid_.state(kTarget);
+  State next = route_.now();
+  for (const StepKind kind : {StepKind::kSlice, StepKind::kAllToAll}) {
+    for (int atom = 0; atom < atom_count(kTarget); ++atom) {
+      if (splits(goal[atom]) && (next[atom] == kCopy || kind == StepKind::kAllToAll)) next[atom] = goal[atom];
+    }
+    route_.go(kind, next);
+  }
+  close();
 }
 
 // The first all-to-all clears the pieces that the target needs, and the second fills them.
@@ -196,14 +213,7 @@ void Router::by_all_to_alls(Shrink shrink) {
     if (has(either, atom)) next[atom] = goal[atom];
   }
   route_.go(StepKind::kAllToAll, next);
-  for (const StepKind kind : {StepKind::kSlice, StepKind::kAllToAll}) {
-    for (int atom = 0; atom < atoms; ++atom) {
-      if (splits(goal[atom]) && (next[atom] == kCopy || kind == StepKind::kAllToAll)) next[atom] = goal[atom];
-    }
-    route_.go(kind, next);
-  }
-  close();
-  finish();
+  fill_and_close();
 }
 
 // Makes the target's tiles on whichever devices can make them cheaply, then sends each to its owner.
@@ -239,31 +249,34 @@ void Router::by_permute(Shrink shrink) {
         next[atom] = wanted != kCopy ? wanted : route_.spare_for(atom, kSource);
     }
   }
-  if (unmade != 0) return;
   route_.go(StepKind::kAllToAll, next);
+  permute(unmade);
+  fill_and_close();
+}
 
-  // The pieces that the target leaves local go to its atoms that wait for a conflict's piece, or hold copies.
+// From a state outside all conflicts, which splits every piece of the target but theirs and the `unmade`.
+void Router::permute(AtomSet unmade) {
+  const State& goal = grid_.state(kTarget);
+  State before = route_.now(), landed = goal;
   AtomSet extra = 0;
   for (int atom = 0; atom < atom_count(kSource); ++atom) {
-    if (is_piece(next[atom]) && !grid_.piece(next[atom]).split_in(kTarget)) extra |= 1U << atom;
+    if (is_piece(before[atom]) && !grid_.piece(before[atom]).split_in(kTarget)) extra |= 1U << atom;
   }
-  State landed = goal;
-  for (const bool in_conflict : {true, false}) {
+  // The other pieces go to the atoms that still lack theirs, and then to those that will hold copies.
+  for (const bool lacking : {true, false}) {
     for (int atom = atom_count(kTarget) - 1; atom >= 0; --atom) {
-      if (in_conflict ? !is_piece(goal[atom]) || grid_.piece(goal[atom]).conflict == 0 : !is_free(goal[atom]))
-        continue;
-      const int other = pick(extra, from_atoms, to_atoms[atom].count, atom);
-      landed[atom] = other < 0 ? kCopy : next[other];
+      const bool lacks = has(unmade, atom) || (is_piece(goal[atom]) && grid_.piece(goal[atom]).conflict != 0);
+      if (!(lacking ? lacks : is_free(goal[atom]))) continue;
+      const int other = pick(extra, grid_.atoms(kSource), grid_.atoms(kTarget)[atom].count, atom);
+      landed[atom] = other < 0 ? kCopy : before[other];
     }
   }
-  if (extra != 0) return;
-  route_.go(StepKind::kPermute, landed);
-  for (int atom = 0; atom < atom_count(kTarget); ++atom) {
-    if (splits(goal[atom]) && splits(landed[atom])) landed[atom] = goal[atom];
+  // Some are left over if the target has fewer devices.
+  for (int atom = 0; atom < atom_count(kSource); ++atom) {
+    if (has(extra, atom)) before[atom] = kCopy;
   }
-  route_.go(StepKind::kAllToAll, landed);
-  close();
-  finish();
+  route_.go(StepKind::kAllGather, before);
+  route_.go(StepKind::kPermute, landed);
 }
 
 // With `gather_after`, devices that will hold copies and are close to each other each fetch a part, and
@@ -293,7 +306,6 @@ void Router::by_exchange(Shrink shrink, bool gather_after) {
   }
   route_.go(StepKind::kExchange, landed);
   close();
-  finish();
 }
 
 // The last resort, which needs no spare pieces and no more devices on one side than on the other.
@@ -318,7 +330,6 @@ void Router::by_gathering() {
     route_.go(StepKind::kPermute, landed);
   }
   close();
-  finish();
 }
 
 }  // namespace shardplan

@@ -38,7 +38,8 @@ class Router {
   bool may_move_twice() const;
   void try_routes(Shrink shrink);
   void start() { route_.restart(found_ ? &best_ : nullptr); }
-  void finish();
+  bool is_allowed(const Route& route) const;
+  void keep_if_best();
 
   // Each builds one route, if there is one of its kind, and keeps it if it is the best so far.
   void by_all_to_alls(Shrink shrink);
@@ -50,6 +51,8 @@ class Router {
   Place first_place(int atom, Shrink shrink, Place wanted);
   State shrunk(Shrink shrink);
   void open(const State& shrunk);
+  void permute(AtomSet unmade);
+  void fill_and_close();
   void close();
 
   // Whether the source stands in the way of the target's piece, or the target in that of the source's.

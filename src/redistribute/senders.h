@@ -8,7 +8,7 @@ namespace shardplan {
 //
 // A receiver that holds the tile serves itself. Any other reads its own copy of the source where that is
 // fair, and is otherwise dealt a copy by its coordinates, so that those who need one tile go round its
-// holders. With even splits, no device then sends more than the busiest receives.
+// holders. With even splits that nest, no device then sends more than the busiest receives.
 class Senders {
  public:
   // The grid's two ends must outlive this.

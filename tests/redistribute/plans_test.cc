@@ -125,6 +125,14 @@ TEST(Portable, GathersOnlyToTheBlocksThatBothDegreesShare) {
   EXPECT_EQ(outline(plan), "all-gather [tp/2,-]; permute [tp/3,-]; slice [tp,-]");
 }
 
+TEST(Portable, MovesBetweenDeviceCountsInTilesThatBothCanHold) {
+  for (const char* mesh : {"tp=4@8-11", "tp=16", "tp=12"}) {
+    const Redistribution plan =
+        checked(layout("tp=8", {48, 48}, "[tp,-]"), layout(mesh, {48, 48}, "[-,tp]"), kPortable);
+    EXPECT_LE(plan.peak, 48 * 48 / 4) << outline(plan);
+  }
+}
+
 TEST(Pending, AxesMayStayPendingOrBecomeSo) {
   const auto plan = [](const char* from, const char* to) {
     return outline(checked(layout("x=2,y=4", {8, 8}, from), layout("x=2,y=4", {8, 8}, to)));
@@ -171,7 +179,7 @@ TEST(Time, KeepsTrafficInsideANodeThatHasTheData) {
 TEST(Time, NeverOutgrowsTheEndsHoweverSmallTheTensor) {
   std::mt19937_64 random(4);
   for (int trial = 0; trial < 4000; ++trial) {
-    const Problem problem = random_problem(random, false);
+    const Problem problem = random_problem(random);
     const Redistribution plan = redistribute(problem.from, problem.to);
     ASSERT_EQ(plan.peak, std::max(problem.from.tile_size(), problem.to.tile_size()))
         << problem << ": " << outline(plan);

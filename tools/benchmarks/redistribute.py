@@ -132,9 +132,8 @@ def print_targets(suite: Suite, ours: dict[str, Results]) -> list[str]:
         best = suite.best_peer()
 
         def share(results: Results) -> float:
-            return statistics.mean(
-                results[n]["received"] <= best[n]["received"] for n in suite.within(results, families)
-            )
+            names = suite.within(results, families)
+            return statistics.fmean(results[name]["received"] <= best[name]["received"] for name in names)
 
         table.measure(f"{title}: above no peer", portable, share, 1, is_share=True)
 
