@@ -50,6 +50,13 @@ struct IndexUse {
 
 bool looks_up(const Node& node) { return node.signatures.front().merge == Merge::kBits; }
 
+bool scatters(const Node& node) { return node.primitive->name == "Scatter"; }
+
+// OneHot compares its indices with an Iota that is as long as its depth.
+bool matches_classes(const Graph& graph, const Node& node) {
+  return graph.ops()[node.op].type == "OneHot" && node.attributes.text("function", "") == "Equal";
+}
+
 std::vector<IndexUse> index_uses(const Graph& graph) {
   std::vector<IndexUse> uses(graph.tensors().size());
   const auto demand = [&](TensorId id, IndexUse use) {
@@ -60,13 +67,16 @@ std::vector<IndexUse> index_uses(const Graph& graph) {
     const Signature& signature = node->signatures.front();
     const std::string_view name = node->primitive->name;
     const bool computes = name == "Apply" || name == "Reduce" || name == "CumSum" || name == "Contract";
-    for (size_t i = 0; i < (looks_up(*node) ? 1 : node->inputs.size()); ++i) {
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      if (i == 1 && (looks_up(*node) || scatters(*node))) continue;
       for (const TensorId output : node->outputs)
         demand(node->inputs[i], {uses[output].limit, uses[output].is_computed_on || computes});
     }
     for (const Factor& factor : signature.factors) {
-      if (factor.kind == FactorKind::kLookedUp) demand(node->inputs[1], {factor.size});
+      if (factor.kind == FactorKind::kLookedUp || (scatters(*node) && factor.contiguous))
+        demand(node->inputs[1], {factor.size});
     }
+    if (matches_classes(graph, *node)) demand(node->inputs[0], {element_count(graph[node->inputs[1]].shape)});
   }
   return uses;
 }
@@ -101,7 +111,7 @@ Value draw(const Tensor& tensor, int64_t limit, uint64_t seed) {
 bool indices_are_in_range(const Graph& graph, const Values& values) {
   std::vector<TensorId> rows;
   for (const Node& node : graph.nodes()) {
-    if (looks_up(node)) rows.push_back(node.outputs[0]);
+    if (looks_up(node) || scatters(node)) rows.push_back(node.outputs[0]);
   }
   try {
     evaluate(graph, rows, values);

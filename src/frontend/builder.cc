@@ -50,6 +50,10 @@ TensorId Builder::scalar(double value, TensorId like) {
   return constant(std::move(array));
 }
 
+TensorId Builder::iota(const Shape& shape, int64_t axis, DType dtype) {
+  return node("Iota", {}, {{"shape", shape}, {"axis", axis}, {"dtype", std::string(name_of(dtype))}});
+}
+
 TensorId Builder::apply(std::string function, Tensors operands) {
   return node("Apply", std::move(operands), {{"function", std::move(function)}});
 }
@@ -106,6 +110,35 @@ TensorId Builder::slice(TensorId x, int axis, int64_t start, int64_t length, int
   return node(
       "Slice", {x},
       {{"axis", int64_t{axis}}, {"starts", Shape{start}}, {"lengths", Shape{length}}, {"step", step}});
+}
+
+TensorId Builder::concat(Tensors parts, int axis) {
+  // An empty part, such as a cache that has yet to fill, would keep the others from being split.
+  const TensorId longest = std::ranges::max(parts, {}, [&](TensorId x) { return element_count(shape(x)); });
+  Shape nothing = shape(longest);
+  if (axis < std::ssize(nothing) && std::exchange(nothing[axis], 0) > 0)
+    std::erase_if(parts, [&](TensorId x) { return shape(x) == nothing && dtype(x) == dtype(longest); });
+  return parts.size() == 1 ? parts[0] : node("Concat", parts, {{"axis", int64_t{axis}}});
+}
+
+TensorId Builder::pad(TensorId x, int axis, int64_t before, int64_t after, TensorId value) {
+  const auto margin = [&](int64_t width) {
+    Shape own = shape(x);
+    own[axis] = width;
+    return expand(value, own);
+  };
+  Tensors parts = {x};
+  if (before > 0) parts.insert(parts.begin(), margin(before));
+  if (after > 0) parts.push_back(margin(after));
+  return concat(parts, axis);
+}
+
+TensorId Builder::per_channel(TensorId values, TensorId x) {
+  if (rank(x) < 2 || shape(values) != Shape{shape(x)[1]})
+    fail("{} does not have one entry for each channel of {}", to_string(shape(values)), to_string(shape(x)));
+  Shape column(rank(x) - 1, 1);
+  column[0] = shape(x)[1];
+  return reshape(values, column);
 }
 
 TensorId Builder::reduce(Merge merge, TensorId x, const Shape& axes, bool keepdims) {

@@ -22,6 +22,7 @@ class Builder {
   TensorId constant(Array value) { return constant(std::make_shared<const Array>(std::move(value))); }
   // With the dtype of `like`.
   TensorId scalar(double value, TensorId like);
+  TensorId iota(const Shape& shape, int64_t axis, DType dtype = DType::kInt64);
 
   TensorId apply(std::string function, Tensors operands);
   TensorId apply(std::string function, TensorId x, double constant);
@@ -35,6 +36,11 @@ class Builder {
   TensorId tile(TensorId x, const Shape& repeats);
   TensorId expand(TensorId x, const Shape& to);
   TensorId slice(TensorId x, int axis, int64_t start, int64_t length, int64_t step = 1);
+  TensorId concat(Tensors parts, int axis);
+  // Adds margins that hold the scalar `value`.
+  TensorId pad(TensorId x, int axis, int64_t before, int64_t after, TensorId value);
+  // A vector with an entry for each channel of `x`, shaped to broadcast along its dimension 1.
+  TensorId per_channel(TensorId values, TensorId x);
   TensorId reduce(Merge merge, TensorId x, const Shape& axes, bool keepdims);
   TensorId mean(TensorId x, const Shape& axes, bool keepdims);
   // NumPy's einsum, with numbers for letters.

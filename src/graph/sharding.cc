@@ -43,6 +43,7 @@ struct AxisUse {
 
 std::optional<AxisUse> classify(const Signature& signature, const Assignment& assignment) {
   AxisUse use{assignment.passing};
+  std::set<int> offset_groups;
   const bool empty = std::ranges::count(signature.factors, 0, &Factor::size) > 0;
   for (size_t index = 0; index < signature.factors.size(); ++index) {
     const Factor& factor = signature.factors[index];
@@ -50,7 +51,7 @@ std::optional<AxisUse> classify(const Signature& signature, const Assignment& as
     if (split.is_whole()) continue;
     if (empty || factor.kind == FactorKind::kWhole || (factor.contiguous && !split.is_contiguous()))
       return std::nullopt;
-    if (factor.kind == FactorKind::kOffset && !use.peers.empty()) continue;
+    if (factor.kind == FactorKind::kOffset && !offset_groups.insert(factor.offset_group).second) continue;
     const std::vector<DeviceAxis> axes = split.axes();
     append(use.all, axes);
     if (factor.kind == FactorKind::kLookedUp) append(use.looked_up, axes);
@@ -165,18 +166,18 @@ std::optional<Assignment> assignment_for(const Signature& signature, const Known
     }
   }
 
-  // The longest offset factor shows the order of their axes best.
-  const Split* longest = nullptr;
-  for (size_t factor = 0; factor < splits.size(); ++factor) {
-    if (signature.factors[factor].kind == FactorKind::kOffset && splits[factor] &&
-        (longest == nullptr || splits[factor]->extent() > longest->extent())) {
-      longest = &*splits[factor];
-    }
+  // The longest offset factor of a group shows the order of their axes best.
+  std::map<int, const Split*> longest;
+  for (size_t index = 0; index < splits.size(); ++index) {
+    const Factor& factor = signature.factors[index];
+    if (factor.kind != FactorKind::kOffset || !splits[index]) continue;
+    const Split*& best = longest[factor.offset_group];
+    if (best == nullptr || splits[index]->extent() > best->extent()) best = &*splits[index];
   }
   for (size_t index = 0; index < splits.size(); ++index) {
     const Factor& factor = signature.factors[index];
-    assignment.splits.push_back(factor.kind == FactorKind::kOffset && longest != nullptr
-                                    ? Split::over(factor.size, longest->axes())
+    assignment.splits.push_back(factor.kind == FactorKind::kOffset && longest.contains(factor.offset_group)
+                                    ? Split::over(factor.size, longest[factor.offset_group]->axes())
                                     : splits[index].value_or(Split(factor.size)));
   }
   return assignment;

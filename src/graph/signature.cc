@@ -7,6 +7,11 @@ int Signature::add_factor(int64_t size, FactorKind kind, bool contiguous) {
   return static_cast<int>(factors.size()) - 1;
 }
 
+int Signature::add_offset_factor(int64_t size, int group) {
+  factors.push_back({size, FactorKind::kOffset, true, group});
+  return static_cast<int>(factors.size()) - 1;
+}
+
 Signature::Operand Signature::add_factors(const Shape& shape, FactorKind kind) {
   Operand operand;
   for (const int64_t extent : shape) operand.push_back({add_factor(extent, kind)});

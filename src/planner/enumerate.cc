@@ -42,20 +42,22 @@ class Enumerator {
 
  private:
   void add_slots() {
-    int offset = -1;
+    std::map<int, int> longest_offsets;
     for (int index = 0; index < std::ssize(signature_.factors); ++index) {
       const Factor& factor = signature_.factors[index];
       const Arrangement& pieces = freedom_.pieces[index];
       if (factor.kind == FactorKind::kWhole || pieces.rank() == 0) continue;
       if (factor.kind == FactorKind::kOffset) {
-        if (offset < 0 || factor.size > signature_.factors[offset].size) offset = index;
+        int& longest = longest_offsets.try_emplace(factor.offset_group, index).first->second;
+        if (factor.size > signature_.factors[longest].size) longest = index;
         continue;
       }
       slots_.push_back({index, kAllOfIt, factor.size});
       const int usable = pieces.rank() < 2 ? 0 : factor.contiguous ? 1 : static_cast<int>(pieces.rank());
       for (int piece = 0; piece < usable; ++piece) slots_.push_back({index, piece, pieces[piece]});
     }
-    if (offset >= 0) slots_.push_back({offset, kAllOfIt, signature_.factors[offset].size});
+    for (const auto& [group, index] : longest_offsets)
+      slots_.push_back({index, kAllOfIt, signature_.factors[index].size});
   }
 
   bool too_many() const { return std::pow(slots_.size() + 1, freedom_.axes.size()) > kMostAssignments; }
@@ -129,7 +131,7 @@ class Enumerator {
       Split& split = assignment_.splits[slot.factor];
       if (slot.piece == kAllOfIt) {
         split = Split::over(slot.size, slot.axes);
-        if (signature_.factors[slot.factor].kind == FactorKind::kOffset) split_offsets(slot.axes);
+        if (signature_.factors[slot.factor].kind == FactorKind::kOffset) split_offsets(slot);
         continue;
       }
       if (!split.is_whole()) continue;
@@ -145,10 +147,12 @@ class Enumerator {
     std::ranges::move(shardings_of(signature_, mesh_, assignment_), std::back_inserter(found_));
   }
 
-  void split_offsets(const std::vector<DeviceAxis>& axes) {
+  void split_offsets(const Slot& slot) {
+    const int group = signature_.factors[slot.factor].offset_group;
     for (size_t index = 0; index < signature_.factors.size(); ++index) {
       const Factor& factor = signature_.factors[index];
-      if (factor.kind == FactorKind::kOffset) assignment_.splits[index] = Split::over(factor.size, axes);
+      if (factor.kind == FactorKind::kOffset && factor.offset_group == group)
+        assignment_.splits[index] = Split::over(factor.size, slot.axes);
     }
   }
 

@@ -25,6 +25,15 @@ bool is_claimed(const onnx::ModelProto& model) {
          std::ranges::all_of(model.graph().output(), is_number_tensor);
 }
 
+// The cases that use a feature which we refuse, and what the error must say.
+std::optional<std::string> refusal_for(std::string_view name) {
+  for (const char* prefix : {"test_batchnorm_epsilon_training_mode", "test_batchnorm_example_training_mode",
+                             "test_training_dropout"}) {
+    if (name.starts_with(prefix)) return "training mode is not supported";
+  }
+  return std::nullopt;
+}
+
 // The data files keep bfloat16 as the bits of a uint16.
 Value read_tensor(const fs::path& path, const onnx::ValueInfoProto& info) {
   onnx::TensorProto tensor;
@@ -64,16 +73,19 @@ TEST(OnnxNodeTests, PassUnshardedAndShardedAtRandom) {
   const char* chosen = std::getenv("SHARDPLAN_ONNX_TESTS");
   const fs::path root = chosen != nullptr ? chosen : "/usr/share/libonnx-testdata/data/node";
   if (!fs::exists(root)) GTEST_SKIP() << root << " is missing; install libonnx-testdata";
-  int count = 0;
+  int count = 0, refused = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(root)) {
     onnx::ModelProto model;
     ASSERT_TRUE(model.ParseFromString(read_file(entry.path() / "model.onnx")));
     if (!is_claimed(model)) continue;
-    SCOPED_TRACE(entry.path().filename().string());
-    EXPECT_EQ(error_of([&] { run_case(entry.path(), model); }), "(no error)");
-    ++count;
+    const std::string name = entry.path().filename();
+    SCOPED_TRACE(name);
+    const std::optional<std::string> refusal = refusal_for(name);
+    EXPECT_THAT(error_of([&] { run_case(entry.path(), model); }),
+                testing::HasSubstr(refusal.value_or("(no error)")));
+    ++(refusal ? refused : count);
   }
-  std::cout << count << " of ONNX's node tests ran\n";
+  std::cout << count << " of ONNX's node tests ran, and " << refused << " were refused\n";
   EXPECT_GT(count, 500);
 }
 

@@ -83,6 +83,32 @@ std::vector<Case> cases() {
       {"GatherElements", "a:5,7 b:int64:3,6", R"("axis": 1)"},
       {"GatherND", "a:5,3,2 b:int64:7,2"},
       {"GatherND", "a:3,5,2 b:int64:3,7,1", R"("batch_dims": 1)"},
+      {"ScatterND", "a:5,3,2 b:int64:7,2 c:7,2"},
+      {"ScatterND", "a:int32:5,3 b:int32:2,4,1 c:int32:2,4,3", R"("reduction": "mul")"},
+      {"ScatterElements", "a:5,3 b:int64:3,7 c:3,7", R"("axis": 1, "reduction": "add")"},
+      {"Scatter", "a:bool:5,3 b:int64:7,3 c:bool:7,3"},
+      {"Conv", "a:2,3,7,5 b:5,3,3,2 c:5", R"("pads": [1, 0, 2, 1], "strides": [2, 1], "dilations": [1, 2])"},
+      {"Conv", "a:3,6,11 b:9,2,4", R"("group": 3, "auto_pad": "SAME_LOWER", "strides": [3])"},
+      {"Conv", "a:float16:1,5,3,4,5 b:float16:5,1,3,1,2", R"("group": 5, "pads": [1, 0, 0, 1, 0, 3])"},
+      {"Conv", "a:1,2,3,9 b:2,2,3,1", R"("strides": [1, 4])"},
+      {"Conv", "a:0,2,5 b:3,2,2"},
+      {"ConvTranspose", "a:1,3,3,5 b:3,2,3,2 c:2",
+       R"("strides": [2, 3], "pads": [1, 0, 0, 1], "output_padding": [1, 2])"},
+      {"ConvTranspose", "a:2,4,5 b:4,3,3", R"("group": 2, "dilations": [3], "strides": [2])"},
+      {"MaxPool", "a:int8:2,3,7,5",
+       R"("kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 1, 1, 0], "ceil_mode": 1)"},
+      {"MaxPool", "a:1,2,7", R"("kernel_shape": [2], "pads": [1, 0])", "x y"},
+      {"AveragePool", "a:1,3,5,7",
+       R"("kernel_shape": [2, 3], "dilations": [2, 1], "auto_pad": "SAME_UPPER")"},
+      {"LpPool", "a:3,2,9", R"("kernel_shape": [7], "p": 3)"},
+      {"GlobalMaxPool", "a:2,3,5"},
+      {"GlobalAveragePool", "a:1,3,5,3"},
+      {"GlobalLpPool", "a:2,3,5"},
+      {"BatchNormalization", "a:2,3,5 b:3 c:3 d:3 e:3", R"("epsilon": 2)"},
+      {"InstanceNormalization", "a:2,3,5 b:3 c:3"},
+      {"GroupNormalization", "a:1,6,5 b:6 c:6", R"("num_groups": 3)"},
+      {"MeanVarianceNormalization", "a:2,3,1,5"},
+      {"LRN", "a:1,7,3", R"("size": 4, "alpha": 0.5)"},
       {"ArgMin", "a:3,7", R"("axis": 1)"},
       {"ArgMax", "a:int8:7,3", R"("select_last_index": 1, "keepdims": 0, "index_dtype": "uint32")"},
       {"ArgMinWithValue", "a:float16:2,5,3", R"("axis": 1, "index_dtype": "int32")", "x y"},
@@ -128,7 +154,8 @@ Values inputs_for(const Graph& graph, std::mt19937_64& random) {
     value = array(value->shape(), numbers, value->dtype());
   }
   for (const Node& node : graph.nodes()) {
-    if (node.primitive->name != "Gather") continue;
+    const bool indexes = node.primitive->name == "Gather" || node.primitive->name == "Scatter";
+    if (!indexes || graph[node.inputs[1]].role != Role::kInput) continue;
     Value& indices = values[node.inputs[1]];
     std::vector<int64_t> numbers = indices->to_integers();
     for (int64_t& index : numbers) index = pick(random, 0, 1) == 0 ? index : -1 - index;

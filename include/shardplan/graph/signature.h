@@ -28,6 +28,8 @@ struct Factor {
   FactorKind kind = FactorKind::kParallel;
   // The kernel needs global indices, and finds them from where the device's one range starts.
   bool contiguous = false;
+  // Offset factors are split over the same axes if they agree in this. Each spatial dimension has its own.
+  int offset_group = 0;
 
   bool operator==(const Factor&) const = default;
 };
@@ -46,6 +48,7 @@ struct Signature {
   using Operand = std::vector<std::vector<int>>;
 
   int add_factor(int64_t size, FactorKind kind = FactorKind::kParallel, bool contiguous = false);
+  int add_offset_factor(int64_t size, int group);
   // An operand with a new factor for each dimension.
   Operand add_factors(const Shape& shape, FactorKind kind = FactorKind::kParallel);
   void add_output(Operand operand, ElementType element);

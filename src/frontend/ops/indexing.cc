@@ -38,6 +38,33 @@ Tensors gather_elements(OpCall& op) {
   return look_up(op, table, "elements", axis);
 }
 
+Attributes scatter_attributes(const OpCall& op, const char* form, int64_t axis) {
+  static const std::map<std::string, Merge> merges = {
+      {"add", Merge::kSum}, {"mul", Merge::kProduct}, {"max", Merge::kMax}, {"min", Merge::kMin}};
+  Attributes attributes = {{"form", form}, {"axis", axis}};
+  const std::string reduction = op.choice("reduction", {"none", "add", "mul", "max", "min"});
+  if (reduction != "none") attributes.set("merge", std::string(name_of(merges.at(reduction))));
+  return attributes;
+}
+
+Tensors scatter_nd(OpCall& op) {
+  return {op.node("Scatter", op.inputs, scatter_attributes(op, "tuples", 0))};
+}
+
+// Off the axis, the indices may cover just a corner of the table. The rest of it passes through.
+TensorId scatter_elements_into(OpCall& op, TensorId table) {
+  const int axis = op.axis(0);
+  const Shape indices = op.shape(op.inputs[1]), shape = op.shape(table);
+  for (int dim = 0; dim < std::ssize(indices) && indices.size() == shape.size(); ++dim) {
+    if (dim == axis || indices[dim] >= shape[dim]) continue;
+    const TensorId corner = scatter_elements_into(op, op.slice(table, dim, 0, indices[dim]));
+    return op.concat({corner, op.slice(table, dim, indices[dim], shape[dim] - indices[dim])}, dim);
+  }
+  return op.node("Scatter", {table, op.inputs[1], op.inputs[2]}, scatter_attributes(op, "elements", axis));
+}
+
+Tensors scatter_elements(OpCall& op) { return {scatter_elements_into(op, op.inputs[0])}; }
+
 std::string index_dtype(const OpCall& op) {
   return std::string(name_of(op.dtype_attribute("index_dtype", "int64")));
 }
@@ -87,6 +114,9 @@ OpDefinitions indexing_ops() {
       {"Gather", 2, 2, {}, {"axis"}, gather},
       {"GatherElements", 2, 2, {}, {"axis"}, gather_elements},
       {"GatherND", 2, 2, {}, {"batch_dims"}, gather_nd},
+      {"ScatterND", 3, 3, {}, {"reduction"}, scatter_nd},
+      {"ScatterElements", 3, 3, {}, {"axis", "reduction"}, scatter_elements},
+      {"Scatter", 3, 3, {}, {"axis"}, scatter_elements},
       arg_extreme("ArgMin", false, false),
       arg_extreme("ArgMax", true, false),
       arg_extreme("ArgMinWithValue", false, true),

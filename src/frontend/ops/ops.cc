@@ -11,7 +11,8 @@ namespace {
 const std::map<std::string_view, OpDefinition>& table() {
   static const auto by_name = [] {
     std::map<std::string_view, OpDefinition> all;
-    for (const auto family : {elementwise_ops, shape_ops, reduction_ops, indexing_ops, product_ops}) {
+    for (const auto family : {elementwise_ops, shape_ops, reduction_ops, indexing_ops, product_ops,
+                              window_ops, normalization_ops}) {
       for (OpDefinition& op : family()) all.try_emplace(op.name, std::move(op));
     }
     return all;
@@ -40,6 +41,8 @@ DType dtype_from_onnx(int64_t number) {
   return found->second;
 }
 
+void refuse_training_mode() { fail("training mode is not supported; export the model in evaluation mode"); }
+
 Shape OpCall::axes(std::string_view name, size_t of_rank) const {
   Shape dims;
   for (const int64_t axis : attributes.integers(name)) {
@@ -56,6 +59,25 @@ DType OpCall::dtype_attribute(std::string_view name, const char* fallback) const
     return dtype_from_onnx(attributes.integer(name));
   }
   return parse_dtype(attributes.text(name, fallback));
+}
+
+std::string OpCall::choice(std::string_view name, const std::vector<std::string_view>& choices) const {
+  std::string chosen = attributes.has(name) ? attributes.text(name) : std::string(choices.front());
+  if (std::ranges::count(choices, chosen) == 0)
+    fail("{} must be one of {}, not '{}'", name, fmt::join(choices, ", "), chosen);
+  return chosen;
+}
+
+std::vector<double> OpCall::reals(std::string_view name) const {
+  const auto found = attributes.all().find(name);
+  if (found == attributes.all().end()) return {};
+  if (const auto* list = std::get_if<Shape>(&found->second)) return {list->begin(), list->end()};
+  return attributes.array(name)->to_doubles();
+}
+
+TensorId OpCall::invoke(std::string_view type, Tensors operands, Attributes settings) {
+  OpCall call{Builder(graph), std::move(operands), std::move(settings)};
+  return find_op(type)->build(call).front();
 }
 
 TensorId OpCall::float_input() const {

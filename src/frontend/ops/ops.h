@@ -32,14 +32,21 @@ struct OpCall : Builder {
   Shape axes(std::string_view name, size_t of_rank) const;
   // A dtype's name, or its number in ONNX.
   DType dtype_attribute(std::string_view name, const char* fallback = nullptr) const;
+  // A string attribute that must be one of these. The first is its default.
+  std::string choice(std::string_view name, const std::vector<std::string_view>& choices) const;
+  // A list of numbers, which is empty if the attribute is missing.
+  std::vector<double> reals(std::string_view name) const;
   TensorId float_input() const;
+  // The first output of another op.
+  TensorId invoke(std::string_view type, Tensors operands, Attributes settings = {});
 };
 
 struct OpDefinition {
   std::string_view name;
   int min_inputs;
   int max_inputs;
-  // What ONNX takes as further inputs, although they fix a shape.
+  // What ONNX takes as further inputs, although they fix a shape. An empty name is an ordinary input that
+  // comes among them.
   std::vector<std::string_view> shape_operands;
   std::vector<std::string_view> attributes;
   // Returns every output that the op has, whether or not it is used.
@@ -52,10 +59,13 @@ OpDefinitions shape_ops();
 OpDefinitions reduction_ops();
 OpDefinitions indexing_ops();
 OpDefinitions product_ops();
+OpDefinitions window_ops();
+OpDefinitions normalization_ops();
 
 // Null if there is none.
 const OpDefinition* find_op(std::string_view name);
 // Throws Error for the types that we do not have.
 DType dtype_from_onnx(int64_t number);
+[[noreturn]] void refuse_training_mode();
 
 }  // namespace shardplan::frontend

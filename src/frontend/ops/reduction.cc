@@ -1,4 +1,4 @@
-// Reductions, running sums, and the normalisations that are made of them.
+// Reductions, running sums and softmax.
 #include "frontend/ops/ops.h"
 
 namespace shardplan::frontend {
@@ -48,27 +48,6 @@ Tensors softmax(OpCall& op, bool logarithm) {
   return {op.cast(y, op.dtype(op.inputs[0]))};
 }
 
-Tensors layer_normalization(OpCall& op) {
-  const TensorId x = op.widened(op.float_input());
-  const Shape axes = count_up(op.axis(-1), op.rank(x));
-  const TensorId mean = op.mean(x, axes, true);
-  const TensorId centred = op.apply("Sub", {x, mean});
-  const TensorId variance = op.mean(op.apply("Mul", {centred, centred}), axes, true);
-  const TensorId deviation =
-      op.apply("Sqrt", {op.apply("Add", variance, op.attributes.real("epsilon", 1e-5F))});
-  TensorId y = op.cast(op.apply("Div", {centred, deviation}), op.dtype(op.inputs[0]));
-  for (const size_t index : {1, 2}) {
-    if (!op.has_input(index)) continue;
-    broadcast_strides(op.shape(op.inputs[index]), op.shape(x));
-    y = op.apply(index == 1 ? "Mul" : "Add", {y, op.inputs[index]});
-  }
-  const DType stash = op.dtype_attribute("stash_type", "float32");
-  Tensors outputs = {y, kAbsent, kAbsent};
-  if (op.output_count > 1) outputs[1] = op.cast(mean, stash);
-  if (op.output_count > 2) outputs[2] = op.cast(op.apply("Reciprocal", {deviation}), stash);
-  return outputs;
-}
-
 Tensors cumsum(OpCall& op) {
   return {op.node("CumSum", op.inputs,
                   {{"axis", int64_t{op.axis()}},
@@ -95,7 +74,6 @@ OpDefinitions reduction_ops() {
       reduction("ReduceLogSumExp", log_sum_exp),
       {"Softmax", 1, 1, {}, {"axis"}, [](OpCall& op) { return softmax(op, false); }},
       {"LogSoftmax", 1, 1, {}, {"axis"}, [](OpCall& op) { return softmax(op, true); }},
-      {"LayerNormalization", 2, 3, {}, {"axis", "epsilon", "stash_type"}, layer_normalization},
       {"CumSum", 1, 1, {"axis"}, {"exclusive", "reverse"}, cumsum},
   };
 }

@@ -106,18 +106,7 @@ Tensors split(OpCall& op) {
                            {{"axis", int64_t{axis}}, {"starts", starts}, {"lengths", lengths}});
 }
 
-Tensors concat(OpCall& op) {
-  const int axis = op.axis();
-  // An empty part, such as a cache that has yet to fill, would keep the others from being split.
-  Tensors parts = op.inputs;
-  const auto longest = std::ranges::max(parts, {}, [&](TensorId x) { return element_count(op.shape(x)); });
-  Shape nothing = op.shape(longest);
-  if (axis < std::ssize(nothing) && std::exchange(nothing[axis], 0) > 0) {
-    std::erase_if(parts,
-                  [&](TensorId x) { return op.shape(x) == nothing && op.dtype(x) == op.dtype(longest); });
-  }
-  return {parts.size() == 1 ? parts[0] : op.node("Concat", parts, {{"axis", int64_t{axis}}})};
-}
+Tensors concat(OpCall& op) { return {op.concat(op.inputs, op.axis())}; }
 
 Tensors shape_of(OpCall& op) {
   const Shape all = op.shape(op.inputs[0]);
@@ -163,10 +152,6 @@ Tensors constant_of_shape(OpCall& op) {
   return {op.tile(op.constant(std::move(value)), shape)};
 }
 
-TensorId iota(OpCall& op, const Shape& shape, int64_t axis, DType dtype) {
-  return op.node("Iota", {}, {{"shape", shape}, {"axis", axis}, {"dtype", std::string(name_of(dtype))}});
-}
-
 Tensors range(OpCall& op) {
   const Attributes& given = op.attributes;
   DType dtype = DType::kInt64;
@@ -178,14 +163,14 @@ Tensors range(OpCall& op) {
   if (is_float(dtype)) {
     const double count = std::ceil((given.real("limit") - given.real("start")) / given.real("delta"));
     if (!(count < 0x1p62)) fail("it would have {} elements", count);
-    const TensorId steps = iota(op, {static_cast<int64_t>(std::max(count, 0.0))}, 0, dtype);
+    const TensorId steps = op.iota({static_cast<int64_t>(std::max(count, 0.0))}, 0, dtype);
     return {op.apply("Add", op.apply("Mul", steps, given.real("delta")), given.real("start"))};
   }
   const int64_t start = given.integer("start"), delta = given.integer("delta"), sign = delta > 0 ? 1 : -1;
   const int64_t distance =
       checked_multiply(sign, checked_add(given.integer("limit"), checked_multiply(start, -1)));
   TensorId x =
-      iota(op, {ceil_div(std::max<int64_t>(distance, 0), checked_multiply(sign, delta))}, 0, DType::kInt64);
+      op.iota({ceil_div(std::max<int64_t>(distance, 0), checked_multiply(sign, delta))}, 0, DType::kInt64);
   if (delta != 1) x = op.apply("Mul", {x, op.constant(Array::of_integers(DType::kInt64, {}, {delta}))});
   if (start != 0) x = op.apply("Add", {x, op.constant(Array::of_integers(DType::kInt64, {}, {start}))});
   return {op.cast(x, dtype)};
@@ -234,8 +219,8 @@ OpDefinitions shape_ops() {
        {},
        {"shape", "axis", "dtype"},
        [](OpCall& op) -> Tensors {
-         return {iota(op, op.attributes.integers("shape"), op.attributes.integer("axis", 0),
-                      op.dtype_attribute("dtype", "int64"))};
+         return {op.iota(op.attributes.integers("shape"), op.attributes.integer("axis", 0),
+                         op.dtype_attribute("dtype", "int64"))};
        }},
   };
 }

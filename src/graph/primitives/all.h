@@ -14,6 +14,8 @@ extern const Primitive kReduce, kCumSum;             // reduce.cc
 extern const Primitive kContract;                    // contract.cc
 extern const Primitive kRank, kUnpack, kSort;        // order.cc
 extern const Primitive kGather;                      // gather.cc
+extern const Primitive kScatter;                     // scatter.cc
+extern const Primitive kConvolve, kPool;             // window.cc
 
 inline constexpr int kAnyNumber = INT_MAX;
 

@@ -1,6 +1,7 @@
 // Slices and concatenation: windows copied from inputs to outputs along one axis.
 #include <algorithm>
 
+#include "common/floor_div.h"
 #include "graph/primitives/all.h"
 
 namespace shardplan::primitives {
@@ -54,7 +55,7 @@ std::vector<Signature> splicing(const NodeView& view, const std::vector<Window>&
     const Signature::Operand shared = signature.add_factors(shape);
     const auto operand = [&](int64_t extent) {
       Signature::Operand own = shared;
-      if (!by_parts) own[axis] = {signature.add_factor(extent, FactorKind::kOffset, true)};
+      if (!by_parts) own[axis] = {signature.add_offset_factor(extent, 0)};
       if (by_parts && extent > part)
         own[axis] = {signature.add_factor(extent / part, FactorKind::kWhole), axis};
       return own;
@@ -95,8 +96,6 @@ std::vector<Signature> concat_signature(const NodeView& view) {
   const std::vector<Window> windows = windows_of(view);
   return splicing(view, windows, {checked_add(windows.back().to, windows.back().length)});
 }
-
-int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
 
 // The parts of the windows that one device holds and another needs, in their buffers' own indices.
 std::vector<Window> pieces(const std::vector<Window>& windows, const Sharding& sharding, int axis,

@@ -1,0 +1,100 @@
+// Each image is unfolded into columns that hold what an output position reads. A convolution is then a matrix
+// product, and pooling a reduction.
+#include "shardplan/kernels/window.h"
+
+#include <algorithm>
+
+#include "common/floor_div.h"
+#include "kernels/convert.h"
+#include "shardplan/kernels/kernels.h"
+
+namespace shardplan::kernels {
+namespace {
+
+int64_t tap_count(std::span<const Sweep> sweeps) {
+  int64_t count = 1;
+  for (const Sweep& sweep : sweeps) count *= sweep.taps;
+  return count;
+}
+
+int64_t position_count(const Array& array) { return element_count(std::span(array.shape()).subspan(2)); }
+
+// Fills `columns`, laid out as [channels, taps, output positions], with one strided copy for each tap. What a
+// tap does not reach is the same for every image, and is left as it is.
+void unfold(const Array& in, int64_t image, std::span<const Sweep> sweeps, bool transposed, const Array& out,
+            Array& columns) {
+  const Shape in_strides = row_major_strides(in.shape()), out_strides = row_major_strides(out.shape());
+  const int64_t taps = tap_count(sweeps), positions = position_count(out), bytes = size_of(in.dtype());
+  Shape box(sweeps.size() + 1, in.shape()[1]);
+  Shape from_strides(box.size(), in_strides[1]), to_strides(box.size(), taps * positions);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    int64_t from = image * in_strides[0], to = tap * positions, rest = tap;
+    for (size_t axis = sweeps.size(); axis-- > 0; rest /= sweeps[axis].taps) {
+      const Sweep& sweep = sweeps[axis];
+      const size_t dim = axis + 2;
+      const int64_t windows = (transposed ? in : out).shape()[dim],
+                    covered = (transposed ? out : in).shape()[dim];
+      const int64_t offset = rest % sweep.taps * sweep.dilation + sweep.shift;
+      const int64_t first = std::max<int64_t>(0, -floor_div(offset, sweep.stride));
+      const int64_t end = std::min(windows, floor_div(covered - 1 - offset, sweep.stride) + 1);
+      const int64_t place = first * sweep.stride + offset;
+      box[axis + 1] = std::max<int64_t>(0, end - first);
+      if (end <= first) break;
+      from += (transposed ? first : place) * in_strides[dim];
+      to += (transposed ? place : first) * out_strides[dim];
+      from_strides[axis + 1] = (transposed ? 1 : sweep.stride) * in_strides[dim];
+      to_strides[axis + 1] = (transposed ? sweep.stride : 1) * out_strides[dim];
+    }
+    if (element_count(box) == 0) continue;
+    copy_box(in.bytes() + from * bytes, from_strides, columns.bytes() + to * bytes, to_strides, box, bytes);
+  }
+}
+
+void store(const Array& result, int64_t image, Array& out) {
+  std::copy_n(result.bytes(), result.byte_size(), out.bytes() + image * result.byte_size());
+}
+
+void multiply_columns(const Array& in, const Array& weights, std::span<const Sweep> sweeps, bool transposed,
+                      Array& out) {
+  if (in.size() == 0 || out.size() == 0) return fill_identity(Merge::kSum, out);
+  enum Label : int64_t { kGroup, kIn, kOut, kTap, kPosition };
+  const int64_t groups = (transposed ? out : in).shape()[1] / weights.shape()[1];
+  const int64_t taps = tap_count(sweeps), positions = position_count(out);
+  Array filters = converted(weights, compute_dtype(weights.dtype()));
+  filters.reshape({groups, weights.shape()[0] / groups, weights.shape()[1], taps});
+  const Shape filter_labels = transposed ? Shape{kGroup, kIn, kOut, kTap} : Shape{kGroup, kOut, kIn, kTap};
+
+  Array columns(in.dtype(), {groups, in.shape()[1] / groups, taps, positions});
+  Array result(out.dtype(), {groups, out.shape()[1] / groups, positions});
+  fill_identity(Merge::kSum, columns);
+  for (int64_t image = 0; image < in.shape()[0]; ++image) {
+    unfold(in, image, sweeps, transposed, out, columns);
+    contract(filters, filter_labels, columns, Shape{kGroup, kIn, kTap, kPosition},
+             Shape{kGroup, kOut, kPosition}, result);
+    store(result, image, out);
+  }
+}
+
+}  // namespace
+
+void pool(Merge merge, const Array& in, std::span<const Sweep> sweeps, Array& out) {
+  if (in.size() == 0 || out.size() == 0) return fill_identity(merge, out);
+  Array columns(in.dtype(), {in.shape()[1], tap_count(sweeps), position_count(out)});
+  Array result(out.dtype(), {in.shape()[1], 1, position_count(out)});
+  fill_identity(merge, columns);
+  for (int64_t image = 0; image < in.shape()[0]; ++image) {
+    unfold(in, image, sweeps, false, out, columns);
+    reduce(merge, columns, result);
+    store(result, image, out);
+  }
+}
+
+void convolve(const Array& in, const Array& weights, std::span<const Sweep> sweeps, Array& out) {
+  multiply_columns(in, weights, sweeps, false, out);
+}
+
+void convolve_transposed(const Array& in, const Array& weights, std::span<const Sweep> sweeps, Array& out) {
+  multiply_columns(in, weights, sweeps, true, out);
+}
+
+}  // namespace shardplan::kernels
