@@ -13,6 +13,7 @@ struct Score {
   double cost = 0;       // The finite costs.
 
   bool is_valid() const { return conflicts == 0 && overflow == 0; }
+  // NOLINTNEXTLINE(modernize-use-nullptr): the check misreads the code that the compiler writes for this.
   auto operator<=>(const Score&) const = default;
 };
 

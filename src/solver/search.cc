@@ -16,6 +16,7 @@ constexpr Work kWorkAlone = 20'000'000;
 constexpr Work kLongestRound = 200'000'000;
 constexpr int kMostImprovers = 7;
 constexpr int kPatienceAgainstTheClock = 40;
+constexpr double kUsualGap = 0.02;
 
 // Tells when a search has gone too long without progress.
 class StallWatch {
@@ -31,7 +32,9 @@ class StallWatch {
       bound_ = bound;
       work_ = work;
     }
-    return work - work_ > patience_;
+    // A wide gap is worth a longer wait.
+    const double widths = best.is_valid() ? (best.cost - bound) / (kUsualGap * best.cost + 1) : 1;
+    return work - work_ > patience_ * std::clamp(widths, 1.0, 6.0);
   }
 
  private:

@@ -82,7 +82,9 @@ std::vector<double> CostScale::scaled(const std::vector<int64_t>& costs) const {
 }
 
 Total CostScale::lower_bound(double model_bound) const {
-  const auto bound = static_cast<Total>(std::ceil(std::clamp(model_bound, 0.0, 1e30)));
+  constexpr double kBeyondAnyTotal = 0x1p40;  // In forbidden costs. Keeps an infinite bound in range.
+  const double highest = threshold_ ? kForbidden : kBeyondAnyTotal * penalty_;
+  const auto bound = static_cast<Total>(std::ceil(std::clamp(model_bound, 0.0, highest)));
   if (threshold_) return offset_ + std::min<Total>(bound, *threshold_);
   return offset_ + bound / penalty_ * kForbidden + bound % penalty_;
 }

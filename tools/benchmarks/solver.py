@@ -47,7 +47,9 @@ def solve(program: Path, instance: Path, limit: float, checker: Path) -> Run:
         check = [sys.executable, str(checker), str(instance), choice.name]
         verdict = subprocess.run(check, stdout=subprocess.PIPE, text=True, check=False).stdout.strip()
     if verdict != f"cost {answer['cost']}":
-        sys.exit(f"{instance.name}: the program printed cost {answer['cost']}, but the checker says: {verdict}")
+        sys.exit(
+            f"{instance.name}: the program printed cost {answer['cost']}, but the checker says: {verdict}"
+        )
     return Run(answer["cost"], answer["lower_bound"], seconds, usage.ru_maxrss / 1024)
 
 
