@@ -1,46 +1,15 @@
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 #include <random>
 
 #include "common/fail.h"
 #include "shardplan/executor/executor.h"
+#include "shardplan/graph/external.h"
 #include "shardplan/layout/names.h"
 
 namespace shardplan {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int64_t kNoLimit = INT64_MAX;
-
-fs::path weights_file(const Tensor& tensor) {
-  const ExternalData& data = *tensor.external;
-  const fs::path folder = fs::path(data.folder).lexically_normal(),
-                 path = (folder / data.file).lexically_normal();
-  const auto refuse = [&](std::string_view why) {
-    fail("the weights of '{}' are in {}, {}", tensor.name, path.string(), why);
-  };
-  std::error_code error;
-  const fs::path inside =
-      fs::weakly_canonical(path, error).lexically_relative(fs::weakly_canonical(folder, error));
-  if (inside.empty() || *inside.begin() == "..") refuse("which is outside the model's folder");
-  const auto size = static_cast<int64_t>(fs::file_size(path, error));
-  if (error) refuse("which cannot be read: " + error.message());
-  if (data.offset < 0 || element_count(tensor.shape) * tensor.element.bytes() > size - data.offset)
-    refuse("which is too short");
-  return path;
-}
-
-Value read_external(const Tensor& tensor) {
-  const fs::path path = weights_file(tensor);
-  auto value = std::make_shared<Array>(tensor.dtype(), tensor.shape);
-  std::ifstream file(path, std::ios::binary);
-  if (!file.seekg(tensor.external->offset).read(value->data<char>(), value->byte_size())) {
-    fail("the weights of '{}' cannot be read from {}", tensor.name, path.string());
-  }
-  return value;
-}
 
 // What the integers of a tensor are used for.
 struct IndexUse {
@@ -142,7 +111,7 @@ void draw_all(const Graph& graph, uint64_t seed, Sources& sources) {
 
 void require_weights(const Graph& graph, const NamedValues& given) {
   for (const Tensor& tensor : graph.tensors()) {
-    if (tensor.external && !given.contains(tensor.name)) weights_file(tensor);
+    if (tensor.external && !given.contains(tensor.name)) require_external(tensor);
   }
 }
 

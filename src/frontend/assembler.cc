@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shardplan/graph/external.h"
 #include "shardplan/layout/names.h"
 
 namespace shardplan::frontend {
@@ -12,6 +13,7 @@ const OpDefinition& checked_definition(const WrittenOp& written) {
   if (definition == nullptr) throw Error(unknown_op(written.type));
   std::vector<std::string_view> known = definition->attributes;
   known.insert(known.end(), definition->shape_operands.begin(), definition->shape_operands.end());
+  std::erase(known, "");
   for (const auto& [name, value] : written.attributes.all()) {
     if (std::ranges::count(known, name) == 0) throw Error(unknown_attribute(name, known));
   }
@@ -32,17 +34,23 @@ const OpDefinition& checked_definition(const WrittenOp& written) {
 
 void Assembler::learn_dims(const std::string& tensor, const std::vector<WrittenDim>& shape) {
   const auto given = options_.values.find(tensor);
-  if (given == options_.values.end() || given->second->shape().size() != shape.size()) return;
+  const bool has_value = given != options_.values.end() && given->second->shape().size() == shape.size();
   for (size_t dim = 0; dim < shape.size(); ++dim) {
-    if (const auto* name = std::get_if<std::string>(&shape[dim]))
-      dims_.try_emplace(*name, given->second->shape()[dim]);
+    const auto* name = std::get_if<std::string>(&shape[dim]);
+    if (name == nullptr) continue;
+    named_dims_.insert(*name);
+    if (has_value) dims_.try_emplace(*name, given->second->shape()[dim]);
   }
 }
 
 int64_t Assembler::size_of_dim(const std::string& name) const {
-  const auto found = dims_.find(name);
-  if (found == dims_.end()) fail("dimension '{0}' has no size; give it one with --dim {0}=SIZE", name);
-  return found->second;
+  if (const auto found = dims_.find(name); found != dims_.end()) return found->second;
+  std::set<std::string> missing = named_dims_;
+  missing.insert(name);
+  std::erase_if(missing, [&](const std::string& other) { return dims_.contains(other); });
+  if (missing.size() == 1) fail("dimension '{0}' has no size; give it one with --dim {0}=SIZE", name);
+  fail("dimensions '{}' have no size; give them sizes with --dim {}=SIZE", fmt::join(missing, "', '"),
+       fmt::join(missing, "=SIZE --dim "));
 }
 
 Shape Assembler::bind(const std::string& tensor, const std::vector<WrittenDim>& shape) const {
@@ -121,7 +129,19 @@ std::vector<size_t> Assembler::in_order(const std::vector<WrittenOp>& ops) const
 }
 
 void Assembler::add_ops(const std::vector<WrittenOp>& ops) {
-  for (const size_t index : in_order(ops)) within(ops[index].label(), [&] { add_op(ops[index]); });
+  for (const size_t index : in_order(ops)) {
+    const WrittenOp& op = ops[index];
+    within(op.label(), [&] { op.branches.empty() ? add_op(op) : add_branch(op); });
+  }
+}
+
+void Assembler::add_branch(const WrittenOp& written) {
+  if (written.inputs.size() != 1) fail("it takes 1 input, not {}", written.inputs.size());
+  const Value condition = constant_value(written.inputs[0], "cond");
+  if (condition->size() != 1) fail("its condition must be one element, not {}", type_of(*condition));
+  const std::vector<WrittenOp>& taken = written.branches[condition->to_integers()[0] != 0 ? 0 : 1];
+  require_supported(taken);
+  add_ops(taken);
 }
 
 Value Assembler::constant_value(const std::string& name, std::string_view operand) {
@@ -132,6 +152,10 @@ Value Assembler::constant_value(const std::string& name, std::string_view operan
     if (source.role == Role::kComputed) continue;
     const auto given = options_.values.find(source.name);
     if (given != options_.values.end() && source.role != Role::kConstant) graph_.fix(needed, given->second);
+    if (source.external) {
+      graph_.fix(needed,
+                 within(fmt::format("'{}' fixes a shape", operand), [&] { return read_external(source); }));
+    }
     if (!source.value) {
       fail(
           "'{}' fixes a shape, but depends on the value of '{}'; make it a constant, or give it with --input",
@@ -141,27 +165,36 @@ Value Assembler::constant_value(const std::string& name, std::string_view operan
   return evaluate(graph_, {&id, 1}).front();
 }
 
-void Assembler::add_op(const WrittenOp& written) {
-  const OpDefinition& definition = checked_definition(written);
-  const auto first_new = static_cast<TensorId>(graph_.tensors().size());
-  graph_.begin_op(written.own_name(), written.type);
-  OpCall call{Builder(graph_), {}, written.attributes, written.outputs.size(), opset_};
-  for (int index = 0; index < std::ssize(written.inputs); ++index) {
-    const std::string& name = written.inputs[index];
-    if (name.empty() && (index < definition.min_inputs || definition.max_inputs == kAnyNumber)) {
-      fail("input {} cannot be left out", index);
-    }
-    if (index < definition.max_inputs) {
+void Assembler::add_inputs(const WrittenOp& written, const OpDefinition& definition, OpCall& call) {
+  size_t place = 0;
+  for (const std::string& name : written.inputs) {
+    if (name.empty() &&
+        (std::ssize(call.inputs) < definition.min_inputs || definition.max_inputs == kAnyNumber))
+      fail("input {} cannot be left out", place);
+    // A shape operand that is written as an attribute gives up its place to the ordinary input behind it.
+    const bool ordinary_follows = place + 1 - definition.max_inputs < definition.shape_operands.size() &&
+                                  definition.shape_operand(place + 1).empty();
+    if (!name.empty() && ordinary_follows && call.attributes.has(definition.shape_operand(place))) ++place;
+    const std::string operand(definition.shape_operand(place++));
+    if (operand.empty()) {
       const TensorId id = name.empty() ? kAbsent : id_of(name);
       // A strategy may want one tensor in two layouts.
       const bool twin = id != kAbsent && !written.strategy.empty() && std::ranges::count(call.inputs, id) > 0;
       call.inputs.push_back(twin ? call.identity(id) : id);
     } else if (!name.empty()) {
-      const std::string operand(definition.shape_operands[index - definition.max_inputs]);
       if (call.attributes.has(operand)) fail("'{}' is both an input and an attribute", operand);
       call.attributes.set(operand, constant_value(name, operand));
     }
   }
+  if (place > definition.max_inputs + definition.shape_operands.size()) fail("it has too many inputs");
+}
+
+void Assembler::add_op(const WrittenOp& written) {
+  const OpDefinition& definition = checked_definition(written);
+  const auto first_new = static_cast<TensorId>(graph_.tensors().size());
+  graph_.begin_op(written.own_name(), written.type);
+  OpCall call{Builder(graph_), {}, written.attributes, written.outputs.size(), opset_};
+  add_inputs(written, definition, call);
 
   Tensors outputs = definition.build(call);
   if (written.outputs.size() > outputs.size()) {

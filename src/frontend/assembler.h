@@ -19,6 +19,8 @@ struct WrittenOp {
   Attributes attributes;
   std::vector<StrategyEntry> strategy;
   std::vector<StrategyEntry> out_strategy;
+  // For an If: the ops that make its outputs when its condition is true, and when it is false.
+  std::vector<std::vector<WrittenOp>> branches;
 
   // "node 'scores' (MatMul)". A node without a name goes by its first output.
   std::string label() const { return Op{own_name(), type}.label(); }
@@ -48,14 +50,22 @@ class Assembler {
   TensorId id_of(const std::string& name) const;
   std::vector<size_t> in_order(const std::vector<WrittenOp>& ops) const;
   void add_op(const WrittenOp& written);
+  void add_branch(const WrittenOp& written);
+  void add_inputs(const WrittenOp& written, const OpDefinition& definition, OpCall& call);
   Value constant_value(const std::string& name, std::string_view operand);
 
   const LoadOptions& options_;
   std::map<std::string, int64_t, std::less<>> dims_;
+  std::set<std::string> named_dims_;
   int64_t opset_;
   Graph graph_;
   std::unordered_map<std::string, TensorId> ids_;
 };
+
+// Throws one Error that lists every op which we lack or whose shape depends on data, with its nodes. The ops
+// must be in order.
+void require_supported(const std::vector<WrittenOp>& ops,
+                       const std::vector<std::string>& unknown_inputs = {});
 
 // Turns an op's strategies into pins on its operands.
 void add_strategies(const WrittenOp& written, const OpCall& call, const Tensors& outputs, Op& op);

@@ -94,6 +94,15 @@ TensorId Builder::tile(TensorId x, const Shape& repeats) {
   return repeats == Shape(rank(x), 1) ? x : node("Tile", {x}, {{"repeats", repeats}});
 }
 
+TensorId Builder::repeat_each(TensorId x, int axis, int64_t count) {
+  if (count == 1) return x;
+  Shape spread = shape(x), merged = spread, repeats(spread.size() + 1, 1);
+  spread.insert(spread.begin() + axis + 1, 1);
+  repeats[axis + 1] = count;
+  merged[axis] = checked_multiply(merged[axis], count);
+  return reshape(tile(reshape(x, spread), repeats), merged);
+}
+
 TensorId Builder::expand(TensorId x, const Shape& to) {
   Shape own = shape(x);
   Shape repeats = broadcast({own, to});

@@ -22,6 +22,7 @@ class Builder {
   TensorId constant(Array value) { return constant(std::make_shared<const Array>(std::move(value))); }
   // With the dtype of `like`.
   TensorId scalar(double value, TensorId like);
+  TensorId integer(int64_t value) { return constant(Array::of_integers(DType::kInt64, {}, {value})); }
   TensorId iota(const Shape& shape, int64_t axis, DType dtype = DType::kInt64);
 
   TensorId apply(std::string function, Tensors operands);
@@ -34,6 +35,8 @@ class Builder {
   TensorId identity(TensorId x);
   TensorId reshape(TensorId x, const Shape& to);
   TensorId tile(TensorId x, const Shape& repeats);
+  // NumPy's repeat: each element comes `count` times in a row.
+  TensorId repeat_each(TensorId x, int axis, int64_t count);
   TensorId expand(TensorId x, const Shape& to);
   TensorId slice(TensorId x, int axis, int64_t start, int64_t length, int64_t step = 1);
   TensorId concat(Tensors parts, int axis);

@@ -1,25 +1,12 @@
-#include <onnx/onnx_pb.h>
-
 #include <charconv>
 #include <cstring>
 
-#include "frontend/assembler.h"
+#include "frontend/onnx_protos.h"
 
 namespace shardplan {
 namespace {
 
 using namespace frontend;
-
-template <class Message>
-Message parse_message(std::string_view bytes, std::string_view what) {
-  Message message;
-  if (bytes.size() > INT_MAX || !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-    fail("it is not {}, or it is damaged", what);
-  }
-  return message;
-}
-
-bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 // Without raw_data, each element is in the low bytes of an entry of a list, which depends on the dtype.
 std::pair<std::string_view, int64_t> stored_elements(const onnx::TensorProto& proto, DType dtype) {
@@ -68,16 +55,9 @@ ExternalData external_data(const onnx::TensorProto& proto, const std::filesystem
 }
 
 Tensor initializer(const onnx::TensorProto& proto, bool is_input, const std::filesystem::path& folder) {
-  Tensor tensor{proto.name(),
-                Role::kParameter,
-                {dtype_from_onnx(proto.data_type())},
-                {proto.dims().begin(), proto.dims().end()}};
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    tensor.external = external_data(proto, folder);
-    return tensor;
-  }
-  tensor.value = std::make_shared<Array>(to_array(proto));
-  if (!is_input && (tensor.shape.empty() || !is_float(tensor.dtype()))) tensor.role = Role::kConstant;
+  Tensor tensor = stored_tensor(proto, folder);
+  if (tensor.value && !is_input && (tensor.shape.empty() || !is_float(tensor.dtype())))
+    tensor.role = Role::kConstant;
   return tensor;
 }
 
@@ -110,66 +90,30 @@ Tensor input(const onnx::ValueInfoProto& info, const Assembler& assembler, const
   return tensor;
 }
 
-Attributes::Value attribute_value(const onnx::AttributeProto& proto) {
-  switch (proto.type()) {
-    case onnx::AttributeProto::INT:
-      return proto.i();
-    case onnx::AttributeProto::FLOAT:
-      return double{proto.f()};
-    case onnx::AttributeProto::STRING:
-      return proto.s();
-    case onnx::AttributeProto::INTS:
-      return Shape(proto.ints().begin(), proto.ints().end());
-    case onnx::AttributeProto::FLOATS:
-      return std::make_shared<Array>(
-          Array::of(DType::kFloat32, {proto.floats_size()}, {proto.floats().begin(), proto.floats().end()}));
-    case onnx::AttributeProto::TENSOR:
-      return std::make_shared<Array>(to_array(proto.t()));
-    default:
-      fail("attribute '{}' is of a kind that is not supported", proto.name());
-  }
-}
-
-std::vector<WrittenOp> written_ops(const onnx::GraphProto& graph) {
-  std::vector<WrittenOp> ops;
-  std::map<std::string, std::vector<std::string>> unsupported;
-  for (const onnx::NodeProto& node : graph.node()) {
-    const std::string type =
-        is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
-    ops.push_back({type,
-                   node.name(),
-                   {node.input().begin(), node.input().end()},
-                   {node.output().begin(), node.output().end()}});
-    if (find_op(type) == nullptr) unsupported[type].push_back("'" + ops.back().own_name() + "'");
-  }
-  if (!unsupported.empty()) {
-    constexpr size_t kShown = 3;
-    std::string list;
-    for (const auto& [type, nodes] : unsupported) {
-      list += fmt::format("\n  {} at {}", type,
-                          fmt::join(std::span(nodes).first(std::min(kShown, nodes.size())), ", "));
-      if (nodes.size() > kShown) list += fmt::format(" and {} more nodes", nodes.size() - kShown);
-    }
-    fail("it has ops that are not supported:{}", list);
-  }
-  for (int index = 0; index < graph.node_size(); ++index) {
-    within(ops[index].label(), [&] {
-      for (const auto& attribute : graph.node(index).attribute()) {
-        ops[index].attributes.set(attribute.name(), attribute_value(attribute));
-      }
-    });
-  }
-  return ops;
-}
-
+// A graph that only calls functions may leave the import to them.
 int64_t opset_of(const onnx::ModelProto& model) {
-  for (const auto& opset : model.opset_import()) {
+  auto imports = model.opset_import();
+  for (const onnx::FunctionProto& function : model.functions()) imports.MergeFrom(function.opset_import());
+  for (const auto& opset : imports) {
     if (is_standard(opset.domain())) return opset.version();
   }
   fail("it imports no opset of the standard ONNX ops");
 }
 
 }  // namespace
+
+Tensor frontend::stored_tensor(const onnx::TensorProto& proto, const std::filesystem::path& folder) {
+  Tensor tensor{proto.name(),
+                Role::kParameter,
+                {dtype_from_onnx(proto.data_type())},
+                {proto.dims().begin(), proto.dims().end()}};
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+    tensor.external = external_data(proto, folder);
+  } else {
+    tensor.value = std::make_shared<Array>(to_array(proto));
+  }
+  return tensor;
+}
 
 Array parse_onnx_tensor(std::string_view bytes) {
   return to_array(parse_message<onnx::TensorProto>(bytes, "an ONNX tensor"));
@@ -179,15 +123,21 @@ Graph parse_onnx(std::string_view bytes, const std::filesystem::path& folder, co
   const auto model = parse_message<onnx::ModelProto>(bytes, "an ONNX model");
   if (!model.has_graph()) fail("it is not an ONNX model: it has no graph");
   const onnx::GraphProto& proto = model.graph();
-  const std::vector<WrittenOp> ops = written_ops(proto);
-  Assembler assembler(options, opset_of(model));
-
   std::set<std::string> inputs, initializers;
+  std::vector<std::string> unknown_inputs;
+  for (const auto& tensor : proto.initializer()) initializers.insert(tensor.name());
   for (const auto& info : proto.input()) {
     inputs.insert(info.name());
-    assembler.learn_dims(info.name(), written_shape(info));
+    if (!initializers.contains(info.name()) && !options.values.contains(info.name()))
+      unknown_inputs.push_back(info.name());
   }
-  for (const auto& tensor : proto.initializer()) initializers.insert(tensor.name());
+  const std::vector<WrittenOp> ops = written_ops(model, folder);
+  require_supported(ops, unknown_inputs);
+
+  Assembler assembler(options, opset_of(model));
+  for (const auto& info : proto.input()) {
+    if (!initializers.contains(info.name())) assembler.learn_dims(info.name(), written_shape(info));
+  }
   for (const auto& info : proto.input()) {
     if (initializers.contains(info.name())) continue;
     within(fmt::format("input '{}'", info.name()),

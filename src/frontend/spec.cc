@@ -100,6 +100,8 @@ Attributes::Value attribute_value(const Json& json, const Assembler& assembler) 
   if (json.is_number()) return json.get<double>();
   if (json.is_object()) return literal(json);
   if (!json.is_array()) return text_of(json);
+  if (std::ranges::any_of(json, [](const Json& entry) { return entry.is_number() && !whole_number(entry); }))
+    return literal(Json{{"value", json}});
   Shape list;
   for (const Json& entry : json)
     list.push_back(entry.is_string() ? assembler.size_of_dim(text_of(entry)) : integer_of(entry));

@@ -97,6 +97,7 @@ void Graph::fix(TensorId source, std::shared_ptr<const Array> value) {
   require_suits(tensors_[source], *value);
   tensors_[source].role = Role::kConstant;
   tensors_[source].value = std::move(value);
+  tensors_[source].external.reset();
 }
 
 std::vector<TensorId> Graph::sources() const {

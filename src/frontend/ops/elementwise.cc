@@ -60,10 +60,56 @@ Tensors prelu(OpCall& op) {
   return where_negative(op, op.apply("Mul", op.inputs));
 }
 
-Tensors elu(OpCall& op) {
-  const TensorId below = op.apply("Sub", op.apply("Exp", {op.widened(op.float_input())}), 1.0);
-  return where_negative(
-      op, op.cast(op.apply("Mul", below, op.attributes.real("alpha", 1)), op.dtype(op.inputs[0])));
+// alpha * (exp(x / width) - 1) where the input is negative.
+Tensors exponential_unit(OpCall& op, double alpha, double width = 1) {
+  const TensorId x = op.apply("Mul", op.widened(op.float_input()), 1 / width);
+  const TensorId below = op.apply("Sub", op.apply("Exp", {x}), 1.0);
+  return where_negative(op, op.cast(op.apply("Mul", below, alpha), op.dtype(op.inputs[0])));
+}
+
+Tensors elu(OpCall& op) { return exponential_unit(op, op.attributes.real("alpha", 1)); }
+
+Tensors celu(OpCall& op) {
+  const double alpha = op.attributes.real("alpha", 1);
+  if (alpha == 0) fail("alpha cannot be 0");
+  return exponential_unit(op, alpha, alpha);
+}
+
+Tensors selu(OpCall& op) {
+  const TensorId unit = exponential_unit(op, op.attributes.real("alpha", 1.67326319F)).front();
+  return {op.apply("Mul", unit, op.attributes.real("gamma", 1.05070102F))};
+}
+
+Tensors mish(OpCall& op) {
+  return {op.apply("Mul", {op.inputs[0], op.apply("Tanh", {op.apply("Softplus", op.inputs)})})};
+}
+
+Tensors swish(OpCall& op) {
+  const TensorId x = op.float_input();
+  return {op.apply("Mul", {x, op.apply("Sigmoid", {op.apply("Mul", x, op.attributes.real("alpha", 1))})})};
+}
+
+Tensors thresholded_relu(OpCall& op) {
+  const TensorId x = op.float_input();
+  return {op.apply("Where", {op.apply("Greater", x, op.attributes.real("alpha", 1)), x, op.scalar(0, x)})};
+}
+
+Tensors shrink(OpCall& op) {
+  const DType dtype = op.dtype(op.inputs[0]);
+  const TensorId x = is_float(dtype) ? op.inputs[0] : op.cast(op.inputs[0], DType::kFloat64);
+  const double limit = op.attributes.real("lambd", 0.5), bias = op.attributes.real("bias", 0);
+  const TensorId above =
+      op.apply("Where", {op.apply("Greater", x, limit), op.apply("Sub", x, bias), op.scalar(0, x)});
+  return {op.cast(op.apply("Where", {op.apply("Less", x, -limit), op.apply("Add", x, bias), above}), dtype)};
+}
+
+// In inference it drops nothing.
+Tensors dropout(OpCall& op) {
+  if (op.attributes.flag("training_mode")) refuse_training_mode();
+  const TensorId x = op.inputs[0];
+  if (op.output_count < 2) return {x};
+  return {
+      x, op.expand(op.constant(Array::of(op.opset < 10 ? op.dtype(x) : DType::kBool, {}, {1})), op.shape(x))};
 }
 
 TensorId hard_sigmoid(OpCall& op, double slope, double offset) {
@@ -100,6 +146,13 @@ OpDefinitions elementwise_ops() {
       {"IsInf", 1, 1, {}, {"detect_negative", "detect_positive"}, is_inf},
       {"Clip", 1, 3, {}, {"min", "max"}, clip},
       {"Elu", 1, 1, {}, {"alpha"}, elu},
+      {"Celu", 1, 1, {}, {"alpha"}, celu},
+      {"Selu", 1, 1, {}, {"alpha", "gamma"}, selu},
+      {"Mish", 1, 1, {}, {}, mish},
+      {"Swish", 1, 1, {}, {"alpha"}, swish},
+      {"ThresholdedRelu", 1, 1, {}, {"alpha"}, thresholded_relu},
+      {"Shrink", 1, 1, {}, {"bias", "lambd"}, shrink},
+      {"Dropout", 1, 2, {"training_mode"}, {"ratio", "seed"}, dropout},
       {"Gelu", 1, 1, {}, {"approximate"}, gelu},
       {"PRelu", 2, 2, {}, {}, prelu},
       {"LeakyRelu",
@@ -130,13 +183,13 @@ OpDefinitions elementwise_ops() {
        1,
        1,
        {},
-       {"to", "saturate"},
+       {"to", "saturate", "round_mode"},
        [](OpCall& op) -> Tensors { return {op.cast(op.inputs[0], op.dtype_attribute("to"))}; }},
       {"CastLike",
        2,
        2,
        {},
-       {"saturate"},
+       {"saturate", "round_mode"},
        [](OpCall& op) -> Tensors { return {op.cast(op.inputs[0], op.dtype(op.inputs[1]))}; }},
   };
   // Every other function of the kernels is an op as it stands.

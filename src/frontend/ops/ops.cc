@@ -11,8 +11,9 @@ namespace {
 const std::map<std::string_view, OpDefinition>& table() {
   static const auto by_name = [] {
     std::map<std::string_view, OpDefinition> all;
-    for (const auto family : {elementwise_ops, shape_ops, reduction_ops, indexing_ops, product_ops,
-                              window_ops, normalization_ops}) {
+    for (const auto family :
+         {elementwise_ops, shape_ops, reduction_ops, indexing_ops, product_ops, window_ops, normalization_ops,
+          image_ops, resize_ops, mask_ops, attention_ops, recurrent_ops}) {
       for (OpDefinition& op : family()) all.try_emplace(op.name, std::move(op));
     }
     return all;

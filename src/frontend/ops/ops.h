@@ -51,6 +51,12 @@ struct OpDefinition {
   std::vector<std::string_view> attributes;
   // Returns every output that the op has, whether or not it is used.
   std::function<Tensors(OpCall&)> build;
+
+  // The name of the shape operand at this place among the inputs, or else nothing.
+  std::string_view shape_operand(size_t place) const {
+    const size_t index = place - max_inputs;
+    return index < shape_operands.size() ? shape_operands[index] : "";
+  }
 };
 using OpDefinitions = std::vector<OpDefinition>;
 
@@ -61,6 +67,11 @@ OpDefinitions indexing_ops();
 OpDefinitions product_ops();
 OpDefinitions window_ops();
 OpDefinitions normalization_ops();
+OpDefinitions image_ops();
+OpDefinitions resize_ops();
+OpDefinitions mask_ops();
+OpDefinitions attention_ops();
+OpDefinitions recurrent_ops();
 
 // Null if there is none.
 const OpDefinition* find_op(std::string_view name);

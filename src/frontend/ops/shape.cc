@@ -171,8 +171,8 @@ Tensors range(OpCall& op) {
       checked_multiply(sign, checked_add(given.integer("limit"), checked_multiply(start, -1)));
   TensorId x =
       op.iota({ceil_div(std::max<int64_t>(distance, 0), checked_multiply(sign, delta))}, 0, DType::kInt64);
-  if (delta != 1) x = op.apply("Mul", {x, op.constant(Array::of_integers(DType::kInt64, {}, {delta}))});
-  if (start != 0) x = op.apply("Add", {x, op.constant(Array::of_integers(DType::kInt64, {}, {start}))});
+  if (delta != 1) x = op.apply("Mul", {x, op.integer(delta)});
+  if (start != 0) x = op.apply("Add", {x, op.integer(start)});
   return {op.cast(x, dtype)};
 }
 
@@ -207,9 +207,7 @@ OpDefinitions shape_ops() {
        1,
        {},
        {},
-       [](OpCall& op) -> Tensors {
-         return {op.constant(Array::of_integers(DType::kInt64, {}, {element_count(op.shape(op.inputs[0]))}))};
-       }},
+       [](OpCall& op) -> Tensors { return {op.integer(element_count(op.shape(op.inputs[0])))}; }},
       {"Constant", 0, 0, {}, {"value", "value_float", "value_floats", "value_int", "value_ints"}, constant},
       {"ConstantOfShape", 0, 0, {"input"}, {"shape", "value"}, constant_of_shape},
       {"Range", 0, 0, {"start", "limit", "delta"}, {}, range},

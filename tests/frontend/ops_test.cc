@@ -1,0 +1,105 @@
+// The corners of ops that ONNX's node tests leave out.
+#include "graphs.h"
+
+namespace shardplan {
+namespace {
+
+using testing::HasSubstr;
+
+std::string one(const char* op, const char* inputs, const char* names, const std::string& attrs) {
+  return spec(inputs, {node(op, names, "y", "\"attrs\": {" + attrs + "}")});
+}
+
+TEST(Ops, PadContinuesPastTheFarEdgeAndCropsFirst) {
+  const auto expect = [](const std::string& attrs, const Numbers& padded) {
+    expect_outputs(one("Pad", "a:3", "a", attrs), on("x=2"), {{"a", iota({3})}},
+                   {array({std::ssize(padded)}, padded)});
+  };
+  expect(R"("pads": [5, 3], "mode": "reflect")", {1, 0, 1, 2, 1, 0, 1, 2, 1, 0, 1});
+  expect(R"("pads": [4, 1], "mode": "wrap")", {2, 0, 1, 2, 0, 1, 2, 0});
+  expect(R"("pads": [2, -1], "mode": "wrap")", {0, 1, 0, 1});
+  expect(R"("pads": [-1, 2], "mode": "edge")", {1, 2, 2, 2});
+  expect(R"("pads": [1, -2], "constant_value": 7)", {7, 0});
+  EXPECT_THAT(error_of([] { parse_spec(one("Pad", "a:3", "a", R"("pads": [-2, -2])")); }),
+              HasSubstr("crop more"));
+}
+
+TEST(Ops, TheLastOfEqualScatterIndicesWinsUnderAnySplit) {
+  expect_outputs(
+      one("ScatterND", "a:5 i:int64:4,1 u:4", "a i u", ""), on("x=2,y=2"),
+      {{"a", iota({5})}, {"i", integers({4, 1}, {4, 1, -1, 1})}, {"u", array({4}, {10, 20, 30, 40})}},
+      {array({5}, {0, 40, 2, 3, 30})});
+}
+
+TEST(Ops, ScatterElementsMayCoverJustACorner) {
+  expect_outputs(
+      one("ScatterElements", "a:2,3 i:int64:2,2 u:2,2", "a i u", R"("reduction": "add")"), on("x=2,y=2"),
+      {{"a", iota({2, 3})}, {"i", integers({2, 2}, {1, 0, 1, 1})}, {"u", array({2, 2}, {10, 20, 30, 40})}},
+      {array({2, 3}, {0, 21, 2, 43, 44, 5})});
+}
+
+TEST(Ops, AScatterIndexOutOfRangeIsAnError) {
+  const Plan planned =
+      plan_spec(one("ScatterND", "a:5 i:int64:1,1 u:1", "a i u", ""), on("x=2", {{"a", "[x]"}}));
+  EXPECT_THAT(error_of([&] {
+                run_checked(planned, {{"i", integers({1, 1}, {5})}});
+              }),
+              HasSubstr("(ScatterND): index 5 is out of range for a dimension of size 5"));
+}
+
+TEST(Ops, SeededIndicesSuitScatterAndOneHot) {
+  const auto indices_of = [](const std::string& json) {
+    const Graph graph = parse_spec(json);
+    const std::vector<int64_t> all =
+        gather_sources(graph, {}).values.at(graph.find("i").value())->to_integers();
+    return std::set(all.begin(), all.end());
+  };
+  const std::set<int64_t> valid = {0, 1, 2};
+  EXPECT_EQ(indices_of(one("ScatterElements", "a:3 i:int32:64 u:64", "a i u", "")), valid);
+  EXPECT_EQ(indices_of(one("OneHot", "i:int32:64 v:2", "i v", R"("depth": 3)")), valid);
+}
+
+TEST(Ops, NearestUpsamplingByAWholeFactorMovesNothing) {
+  const Plan planned = plan_spec(one("Resize", "a:1,2,8,8", "a", R"("scales": [1, 1, 2, 3])"),
+                                 on("x=2,y=4", {{"[ay]", "[-,-,x,y]"}}));
+  EXPECT_EQ(run_checked(planned).received_bytes, 0);
+}
+
+TEST(Ops, NeighbouringQueryHeadsShareAKeyHead) {
+  expect_outputs(one("Attention", "q:1,4,1,1 k:1,2,1,1 v:1,2,1,1", "q k v", ""), on("x=2"),
+                 {{"v", array({1, 2, 1, 1}, {5, 7})}}, {array({1, 4, 1, 1}, {5, 5, 7, 7})});
+}
+
+TEST(Ops, ACausalQuerySeesTheWholeCache) {
+  // With queries of 0, each output is the mean of the values that it sees.
+  expect_outputs(one("Attention", "q:1,1,3,1 k:1,1,3,1 v:1,1,3,1 pk:1,1,1,1 pv:1,1,1,1", "q k v  pk pv",
+                     R"("is_causal": 1)"),
+                 on("x=2"),
+                 {{"q", array({1, 1, 3, 1}, {0, 0, 0})},
+                  {"pv", array({1, 1, 1, 1}, {6})},
+                  {"v", array({1, 1, 3, 1}, {0, -6, 8})}},
+                 {array({1, 1, 3, 1}, {3, 0, 2})});
+}
+
+TEST(Ops, AVectorOfZerosNormalisesToZeros) {
+  expect_outputs(one("LpNormalization", "a:2,2", "a", ""), on("x=2"), {{"a", array({2, 2}, {0, 0, 0, -3})}},
+                 {array({2, 2}, {0, 0, 0, -1})});
+}
+
+TEST(Ops, ARecurrenceRunsBothWaysWithinEachLength) {
+  // With weights of 1 and no negative numbers, the state is a running sum.
+  const Value ones = array({2, 1, 1}, {1, 1});
+  expect_outputs(
+      spec("a:3,2,1 w:2,1,1 r:2,1,1 n:int32:2",
+           {node("RNN", "a w r  n", "y h",
+                 R"("attrs": {"direction": "bidirectional", "activations": "Relu,Relu"})")}),
+      on("x=2"),
+      {{"a", array({3, 2, 1}, {1, 10, 2, 20, 3, 30})},
+       {"w", ones},
+       {"r", ones},
+       {"n", integers({2}, {3, 2}, DType::kInt32)}},
+      {array({3, 2, 2, 1}, {1, 10, 6, 30, 3, 30, 5, 20, 6, 0, 3, 0}), array({2, 2, 1}, {6, 30, 6, 30})});
+}
+
+}  // namespace
+}  // namespace shardplan
