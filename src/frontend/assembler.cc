@@ -74,14 +74,14 @@ Shape Assembler::bind(const std::string& tensor, const std::vector<WrittenDim>& 
 
 void Assembler::add_source(Tensor tensor) {
   if (tensor.name.empty()) fail("a tensor needs a name");
-  if (!ids_.try_emplace(tensor.name, graph_.tensors().size()).second)
+  if (!bindings_.try_emplace(tensor.name, static_cast<TensorId>(graph_.tensors().size())).second)
     fail("'{}' is defined twice", tensor.name);
   graph_.add_source(std::move(tensor));
 }
 
-TensorId Assembler::id_of(const std::string& name) const {
-  const auto found = ids_.find(name);
-  if (found != ids_.end()) return found->second;
+const Binding& Assembler::binding_of(const std::string& name) const {
+  const auto found = bindings_.find(name);
+  if (found != bindings_.end()) return found->second;
   std::vector<std::string_view> known;
   for (const Tensor& tensor : graph_.tensors()) {
     if (!tensor.internal) known.push_back(tensor.name);
@@ -89,12 +89,30 @@ TensorId Assembler::id_of(const std::string& name) const {
   throw Error(unknown_name("tensor", name, known));
 }
 
+TensorId Assembler::id_of(const std::string& name) const {
+  const auto* id = std::get_if<TensorId>(&binding_of(name));
+  if (id == nullptr) fail("'{}' is a sequence, where a tensor is needed", name);
+  return *id;
+}
+
+Binding Assembler::define(const std::string& name, Binding value, TensorId first_new) {
+  if (name.empty()) return value;
+  // The tensors of a loop's body stay nameless, since each pass has its own.
+  if (!loop_names_.empty()) {
+    loop_names_.back().push_back(name);
+  } else if (auto* id = std::get_if<TensorId>(&value)) {
+    if (*id < first_new || !graph_[*id].internal) *id = Builder(graph_).identity(*id);
+    graph_.set_name(*id, name);
+  }
+  return bindings_[name] = std::move(value);
+}
+
 // Keeps the written order wherever it can.
 std::vector<size_t> Assembler::in_order(const std::vector<WrittenOp>& ops) const {
   std::unordered_map<std::string_view, size_t> producers;
   for (size_t index = 0; index < ops.size(); ++index) {
     for (const std::string& name : ops[index].outputs) {
-      if (!name.empty() && (ids_.contains(name) || !producers.try_emplace(name, index).second)) {
+      if (!name.empty() && (bindings_.contains(name) || !producers.try_emplace(name, index).second)) {
         fail("{}: '{}' is defined twice", ops[index].label(), name);
       }
     }
@@ -129,19 +147,17 @@ std::vector<size_t> Assembler::in_order(const std::vector<WrittenOp>& ops) const
 }
 
 void Assembler::add_ops(const std::vector<WrittenOp>& ops) {
-  for (const size_t index : in_order(ops)) {
-    const WrittenOp& op = ops[index];
-    within(op.label(), [&] { op.branches.empty() ? add_op(op) : add_branch(op); });
-  }
+  for (const size_t index : in_order(ops)) within(ops[index].label(), [&] { add_any(ops[index]); });
 }
 
-void Assembler::add_branch(const WrittenOp& written) {
-  if (written.inputs.size() != 1) fail("it takes 1 input, not {}", written.inputs.size());
-  const Value condition = constant_value(written.inputs[0], "cond");
-  if (condition->size() != 1) fail("its condition must be one element, not {}", type_of(*condition));
-  const std::vector<WrittenOp>& taken = written.branches[condition->to_integers()[0] != 0 ? 0 : 1];
-  require_supported(taken);
-  add_ops(taken);
+void Assembler::add_any(const WrittenOp& written) {
+  if (!written.subgraphs.empty()) return written.type == "If" ? add_branch(written) : add_loop(written);
+  const bool copies_sequence = written.type == "Identity" && written.inputs.size() == 1 &&
+                               std::holds_alternative<Tensors>(binding_of(written.inputs[0]));
+  if (!copies_sequence && !is_sequence_op(written.type)) return add_op(written);
+  if (written.outputs.size() != 1) fail("it has 1 output, not {}", written.outputs.size());
+  graph_.begin_op(written.own_name(), written.type);
+  define(written.outputs[0], copies_sequence ? binding_of(written.inputs[0]) : sequence_op(written));
 }
 
 Value Assembler::constant_value(const std::string& name, std::string_view operand) {
@@ -202,13 +218,8 @@ void Assembler::add_op(const WrittenOp& written) {
          written.outputs.size());
   }
   outputs.resize(written.outputs.size());
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    if (written.outputs[index].empty()) continue;
-    TensorId& output = outputs[index];
-    if (output < first_new || !graph_[output].internal) output = call.identity(output);
-    graph_.set_name(output, written.outputs[index]);
-    ids_[written.outputs[index]] = output;
-  }
+  for (size_t index = 0; index < outputs.size(); ++index)
+    outputs[index] = std::get<TensorId>(define(written.outputs[index], outputs[index], first_new));
   add_strategies(written, call, outputs, graph_.current_op());
 }
 

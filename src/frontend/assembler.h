@@ -10,6 +10,18 @@ namespace shardplan::frontend {
 // For one operand: how many slices each dimension has, or a layout.
 using StrategyEntry = std::variant<Shape, std::string>;
 
+struct WrittenOp;
+
+// A branch of an If, or the body of a Loop. Its ops may also read the tensors around it.
+struct Subgraph {
+  std::vector<std::string> inputs;
+  std::vector<WrittenOp> ops;
+  std::vector<std::string> outputs;
+};
+
+// What a name stands for: a tensor, or a sequence of them.
+using Binding = std::variant<TensorId, Tensors>;
+
 // An op as a file has it. An empty name stands for an operand that is left out.
 struct WrittenOp {
   std::string type;
@@ -19,8 +31,7 @@ struct WrittenOp {
   Attributes attributes;
   std::vector<StrategyEntry> strategy;
   std::vector<StrategyEntry> out_strategy;
-  // For an If: the ops that make its outputs when its condition is true, and when it is false.
-  std::vector<std::vector<WrittenOp>> branches;
+  std::vector<Subgraph> subgraphs;  // An If's two branches, or a Loop's body.
 
   // "node 'scores' (MatMul)". A node without a name goes by its first output.
   std::string label() const { return Op{own_name(), type}.label(); }
@@ -47,20 +58,33 @@ class Assembler {
   Graph finish(const std::vector<std::string>& outputs);
 
  private:
+  const Binding& binding_of(const std::string& name) const;
   TensorId id_of(const std::string& name) const;
-  std::vector<size_t> in_order(const std::vector<WrittenOp>& ops) const;
-  void add_op(const WrittenOp& written);
-  void add_branch(const WrittenOp& written);
-  void add_inputs(const WrittenOp& written, const OpDefinition& definition, OpCall& call);
+  // Returns what it bound the name to. A tensor that came before `first_new` gets a copy to bear the name.
+  Binding define(const std::string& name, Binding value, TensorId first_new = INT_MAX);
   Value constant_value(const std::string& name, std::string_view operand);
+  int64_t constant_integer(const std::string& name, std::string_view operand);
+
+  std::vector<size_t> in_order(const std::vector<WrittenOp>& ops) const;
+  void add_any(const WrittenOp& written);
+  void add_op(const WrittenOp& written);
+  void add_inputs(const WrittenOp& written, const OpDefinition& definition, OpCall& call);
+  void add_branch(const WrittenOp& written);
+  void add_loop(const WrittenOp& written);
+  Binding sequence_op(const WrittenOp& written);
 
   const LoadOptions& options_;
   std::map<std::string, int64_t, std::less<>> dims_;
   std::set<std::string> named_dims_;
   int64_t opset_;
   Graph graph_;
-  std::unordered_map<std::string, TensorId> ids_;
+  std::unordered_map<std::string, Binding> bindings_;
+  // For each loop that is being unrolled, the names that its present pass has defined.
+  std::vector<std::vector<std::string>> loop_names_;
+  int64_t passes_ = 0;
 };
+
+bool is_sequence_op(std::string_view type);
 
 // Throws one Error that lists every op which we lack or whose shape depends on data, with its nodes. The ops
 // must be in order.

@@ -130,6 +130,17 @@ TensorId Builder::concat(Tensors parts, int axis) {
   return parts.size() == 1 ? parts[0] : node("Concat", parts, {{"axis", int64_t{axis}}});
 }
 
+TensorId Builder::stack(Tensors parts, int axis) {
+  Shape plane = shape(parts.front());
+  for (const TensorId part : parts) {
+    if (shape(part) != plane)
+      fail("shapes {} and {} cannot be stacked", to_string(plane), to_string(shape(part)));
+  }
+  plane.insert(plane.begin() + axis, 1);
+  for (TensorId& part : parts) part = reshape(part, plane);
+  return concat(parts, axis);
+}
+
 TensorId Builder::pad(TensorId x, int axis, int64_t before, int64_t after, TensorId value) {
   const auto margin = [&](int64_t width) {
     Shape own = shape(x);

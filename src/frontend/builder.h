@@ -40,6 +40,8 @@ class Builder {
   TensorId expand(TensorId x, const Shape& to);
   TensorId slice(TensorId x, int axis, int64_t start, int64_t length, int64_t step = 1);
   TensorId concat(Tensors parts, int axis);
+  // Along a new dimension.
+  TensorId stack(Tensors parts, int axis);
   // Adds margins that hold the scalar `value`.
   TensorId pad(TensorId x, int axis, int64_t before, int64_t after, TensorId value);
   // A vector with an entry for each channel of `x`, shaped to broadcast along its dimension 1.

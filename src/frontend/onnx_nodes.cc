@@ -1,4 +1,4 @@
-// Flattens a model's nodes. The tensors inside a function or a branch get their node's output as a prefix.
+// Flattens a model's nodes. The tensors inside a function or a subgraph get their node's output as a prefix.
 #include <algorithm>
 
 #include "frontend/onnx_protos.h"
@@ -33,12 +33,12 @@ std::string full_name(const std::string& domain, const std::string& name) {
   return is_standard(domain) ? name : domain + "." + name;
 }
 
-// What the names within a graph, a function or a branch stand for.
+// What the names within a graph or a function stand for.
 struct Scope {
   std::string prefix;
   std::unordered_map<std::string, std::string> tensors;
   std::map<std::string, const onnx::AttributeProto*> attributes;
-  const Scope* outer = nullptr;  // A branch sees the tensors around it.
+  const Scope* outer = nullptr;  // A subgraph sees the tensors around it.
   int depth = 0;
 
   std::string tensor(const std::string& name) const {
@@ -78,9 +78,10 @@ class NodeReader {
         continue;
       }
       if (op.type == "If") {
-        for (const char* name : {"then_branch", "else_branch"})
-          op.branches.push_back(branch(node, name, op, scope));
-      } else if (find_op(op.type) != nullptr) {
+        op.subgraphs = {subgraph(node, "then_branch", op, scope), subgraph(node, "else_branch", op, scope)};
+      } else if (op.type == "Loop") {
+        op.subgraphs = {subgraph(node, "body", op, scope)};
+      } else if (find_op(op.type) != nullptr || is_sequence_op(op.type)) {
         within(op.label(), [&] { read_attributes(node, scope, op.attributes); });
       }
       ops.push_back(std::move(op));
@@ -136,12 +137,11 @@ class NodeReader {
     ops.insert(ops.end(), copies.begin(), copies.end());
   }
 
-  // Its ops, which end by giving the If its outputs.
-  WrittenOps branch(const onnx::NodeProto& node, const char* name, const WrittenOp& op, const Scope& around) {
+  Subgraph subgraph(const onnx::NodeProto& node, const char* name, const WrittenOp& op, const Scope& around) {
     const auto found =
         std::ranges::find_if(node.attribute(), [&](const auto& a) { return a.name() == name; });
-    if (found == node.attribute().end() || found->g().output_size() != node.output_size())
-      fail("{}: it needs a {} with as many outputs as its own", op.label(), name);
+    if (found == node.attribute().end() || !found->has_g())
+      fail("{}: it needs the graph '{}'", op.label(), name);
     const onnx::GraphProto& graph = found->g();
     Scope scope = scope_within(op, around);
     scope.outer = &around;
@@ -149,14 +149,15 @@ class NodeReader {
     const auto define = [&](const std::string& own) {
       return scope.tensors[own] = own.empty() ? own : scope.prefix + own;
     };
-    WrittenOps ops;
+    Subgraph made;
+    for (const onnx::ValueInfoProto& input : graph.input()) made.inputs.push_back(define(input.name()));
     for (const onnx::TensorProto& tensor : graph.initializer())
-      ops.push_back({"Constant", "", {}, {define(tensor.name())}, {{"value", value_of(tensor)}}});
+      made.ops.push_back({"Constant", "", {}, {define(tensor.name())}, {{"value", value_of(tensor)}}});
     for (const onnx::NodeProto& inner : graph.node()) std::ranges::for_each(inner.output(), define);
-    read(graph.node(), scope, ops);
-    for (int i = 0; i < graph.output_size(); ++i)
-      ops.push_back({"Identity", "", {scope.tensor(graph.output(i).name())}, {op.outputs[i]}});
-    return ops;
+    read(graph.node(), scope, made.ops);
+    for (const onnx::ValueInfoProto& output : graph.output())
+      made.outputs.push_back(scope.tensor(output.name()));
+    return made;
   }
 
   void read_attributes(const onnx::NodeProto& node, const Scope& scope, Attributes& attributes) const {

@@ -10,8 +10,15 @@ namespace {
 using Unknowns = std::unordered_map<std::string_view, std::string_view>;
 
 bool reads_values(const WrittenOp& op, size_t input) {
-  return op.type != "Shape" && op.type != "Size" && op.type != "EyeLike" &&
-         (op.type != "CastLike" || input == 0);
+  static const std::set<std::string_view> shape_only = {"EyeLike", "SequenceLength", "Shape", "Size"};
+  return !shape_only.contains(op.type) && (op.type != "CastLike" || input == 0);
+}
+
+// The name of the input, if its value must be known on import.
+std::string_view known_operand(const WrittenOp& op, size_t input) {
+  if (const OpDefinition* definition = find_op(op.type)) return definition->shape_operand(input);
+  if (op.type == "Loop") return input == 0 ? "M" : input == 1 ? "cond" : "";
+  return op.type == "If" ? "cond" : "";
 }
 
 // The op's type, with the reason if it is not simply missing.
@@ -19,12 +26,11 @@ std::optional<std::string> objection(const WrittenOp& op, const Unknowns& unknow
   static const std::set<std::string_view> shaped_by_data = {"Compress", "NonMaxSuppression", "NonZero",
                                                             "Unique"};
   if (shaped_by_data.contains(op.type)) return op.type + " (its shape depends on the data)";
-  const OpDefinition* definition = find_op(op.type);
-  if (definition == nullptr && op.branches.empty()) return op.type;
+  if (find_op(op.type) == nullptr && op.subgraphs.empty() && !is_sequence_op(op.type)) return op.type;
   for (size_t index = 0; index < op.inputs.size(); ++index) {
     const auto unknown = unknowns.find(op.inputs[index]);
     if (unknown == unknowns.end()) continue;
-    const std::string_view operand = definition != nullptr ? definition->shape_operand(index) : "cond";
+    const std::string_view operand = known_operand(op, index);
     if (operand.empty()) continue;
     return fmt::format(
         "{} ('{}' fixes a shape, but depends on the data in '{}'; --input can give it a value)", op.type,

@@ -12,8 +12,8 @@ namespace fs = std::filesystem;
 
 fs::path weights_file(const Tensor& tensor) {
   const ExternalData& data = *tensor.external;
-  const fs::path folder = fs::path(data.folder).lexically_normal(),
-                 path = (folder / data.file).lexically_normal();
+  const fs::path folder = fs::path(data.folder).lexically_normal();
+  fs::path path = (folder / data.file).lexically_normal();
   const auto refuse = [&](std::string_view why) {
     fail("the weights of '{}' are in {}, {}", tensor.name, path.string(), why);
   };

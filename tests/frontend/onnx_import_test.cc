@@ -88,6 +88,46 @@ TEST(OnnxImport, OnlyTheBranchThatIsTakenCounts) {
               HasSubstr("If ('cond' fixes a shape, but depends on the data in 'x'"));
 }
 
+// Doubles x in each pass, and collects the results both as a stack and in a sequence.
+onnx::ModelProto doubling(const std::string& count, const std::string& rest) {
+  return model_of(R"(initializer {name: 'three' data_type: 7 int64_data: 3}
+      initializer {name: 'one' data_type: 7 int64_data: 1} initializer {name: 'yes' data_type: 9 int32_data: 1}
+      node {op_type: 'SequenceEmpty' output: 'none'}
+      node {op_type: 'Loop' input: [)" +
+                  count + R"(, 'x', 'none'] output: ['last', 'list', 'stack']
+        attribute {name: 'body' type: GRAPH g {
+          input [{name: 'pass'}, {name: 'c'}, {name: 'a'}, {name: 's'}]
+          node {op_type: 'Add' input: ['a', 'a'] output: 'b'}
+          node {op_type: 'SequenceInsert' input: ['s', 'b'] output: 't'}
+          node {op_type: 'Less' input: ['pass', 'one'] output: 'again'}
+          output [{name: 'again'}, {name: 'b'}, {name: 't'}, {name: 'a'}]}}})" +
+                  rest);
+}
+
+TEST(OnnxImport, ALoopIsUnrolledByItsCountOrItsCondition) {
+  const auto copy = [](const std::string& name) {
+    return "node {op_type: 'Identity' input: '" + name + "' output: 'y'}";
+  };
+  EXPECT_EQ(output_of(doubling("'three', ''", copy("last"))), (Numbers{-32, 24}));
+  EXPECT_EQ(output_of(doubling("'three', 'yes'", copy("stack"))), (Numbers{-4, 3, -8, 6}));
+  EXPECT_THAT(error_in(doubling("'x', ''", copy("last"))), HasSubstr("Loop ('M' fixes a shape"));
+  EXPECT_THAT(error_in(doubling("'three', ''", copy("list"))), HasSubstr("'y' is a sequence"));
+  EXPECT_EQ(output_of(doubling("'', 'yes'", R"(node {op_type: 'ConcatFromSequence' input: 'list' output: 'y'
+      attribute [{name: 'axis' type: INT i: -1}, {name: 'new_axis' type: INT i: 1}]})")),
+            (Numbers{-8, -16, 6, 12}));
+}
+
+TEST(OnnxImport, ASequenceIsAListOfTensors) {
+  const auto part = [](const char* position) {
+    return model_of(fmt::format(R"(initializer {{name: 'at' data_type: 7 int64_data: {}}}
+        node {{op_type: 'SplitToSequence' input: 'x' output: 'parts'}}
+        node {{op_type: 'SequenceAt' input: ['parts', 'at'] output: 'y'}})",
+                                position));
+  };
+  EXPECT_EQ(output_of(part("-1")), Numbers{3});
+  EXPECT_THAT(error_in(part("2")), HasSubstr("position 2 is outside a sequence of 2"));
+}
+
 TEST(OnnxImport, OneListNamesEveryNodeThatCannotBeImported) {
   const auto model = model_of(R"(
       node {op_type: 'NonZero' input: 'x' output: 'where'}

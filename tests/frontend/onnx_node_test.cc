@@ -12,7 +12,8 @@ namespace fs = std::filesystem;
 // What a case may use that we do not claim.
 bool is_claimed(const onnx::ModelProto& model) {
   std::vector<std::string_view> ops = op_names();
-  ops.emplace_back("If");
+  ops.insert(ops.end(), {"If", "Loop", "ConcatFromSequence", "SequenceAt", "SequenceConstruct",
+                         "SequenceEmpty", "SequenceInsert", "SequenceLength", "SplitToSequence"});
   const auto is_number_tensor = [](const onnx::ValueInfoProto& info) {
     const int type = info.type().tensor_type().elem_type();
     return info.type().has_tensor_type() && type != onnx::TensorProto::STRING &&
