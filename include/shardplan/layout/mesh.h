@@ -16,6 +16,7 @@ struct DeviceAxis {
   int64_t coordinate(int64_t position) const { return position < stride ? 0 : position / stride % count; }
   // The stride of the next axis up.
   int64_t span() const { return stride * count; }
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the 0 that this compares with for a pointer.
   auto operator<=>(const DeviceAxis&) const = default;
 };
 
