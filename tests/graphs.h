@@ -86,9 +86,9 @@ inline const TensorLayout& home(const Plan& plan, std::string_view tensor) {
 
 // Runs a plan, and requires that it matches the unsharded graph and its own forecast.
 inline RunResult run_checked(const Plan& plan, const NamedValues& given = {}) {
-  const Values sources = gather_sources(plan.graph, given).values;
-  RunResult result = execute(plan.graph, plan.program, sources);
-  verify(plan.graph, plan.program, sources, result);
+  const Values sources = gather_sources(plan.imported, given).values;
+  RunResult result = execute(plan, sources);
+  verify(plan, sources, result);
   const Forecast forecast = plan.forecast();
   EXPECT_EQ(result.peak_bytes, forecast.peak_bytes);
   if (forecast.expected_bytes == forecast.received_bytes) {

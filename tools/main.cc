@@ -7,6 +7,7 @@
 #include "plan_command.h"
 #include "redistribute_command.h"
 #include "shardplan/error.h"
+#include "shardplan/layout/names.h"
 #include "solve_command.h"
 
 namespace shardplan::cli {
@@ -49,7 +50,8 @@ CLI::App& add_planning_command(CLI::App& app, const char* name, const char* help
       add_repeated(command, "--dim", "NAME=SIZE", arguments.dims, "The size of a named dimension"),
       add_repeated(command, "--pin", "GLOB=LAYOUT", arguments.pins,
                    "Fix the layout of the tensors that match; the last match wins"),
-      add(command, "--search", "KIND", arguments.search, "auto (default), data-parallel or random"),
+      add(command, "--search", "KIND", arguments.search,
+          "auto (default), propagate, data-parallel or random"),
       add(command, "--time-limit", "SECONDS", arguments.time_limit, "Settle for the best plan found by then")
           ->check(CLI::NonNegativeNumber.description("")),
       add(command, "--for", "portable", arguments.target,
@@ -69,6 +71,7 @@ void add_plan_and_run(CLI::App& app, PlanArguments& arguments) {
   CLI::App& plan = add_planning_command(app, "plan", "Decide how to split every tensor of a graph", arguments,
                                         plan_command);
   add(plan, "-o,--output", "PLAN", arguments.plan_file, "Write a plan file, which `run` accepts on its own");
+  plan.add_flag("--unfold", arguments.unfolded, "List every layer, even those that repeat");
   plan.footer(R"(Examples:
   shardplan plan examples/kmeans.json
   shardplan plan model.onnx --devices 8 --memory 16GiB --dim batch=32 -o model.plan
@@ -136,6 +139,11 @@ int run(int argc, char** argv) {
   add_redistribute_command(app);
   add_layout(app, layout);
   add_solve(app, solve, status);
+  if (argc > 1 && argv[1][0] != '-') {
+    std::vector<std::string_view> commands;
+    for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+    find_name("command", argv[1], commands);
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

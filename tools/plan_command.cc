@@ -93,13 +93,16 @@ void plan_command(const PlanArguments& arguments) {
   if (arguments.plan_file && fs::equivalent(arguments.file, *arguments.plan_file, error)) {
     fail("-o {} would overwrite the file being planned", *arguments.plan_file);
   }
-  const Plan made = make_or_read_plan(arguments, load_options(arguments));
+  const LoadOptions load = load_options(arguments);
+  const Plan made = make_or_read_plan(arguments, load);
+  require_suitable(made.imported, load.values);
   if (arguments.plan_file) {
     OutputFiles files;
     files.add(*arguments.plan_file, {serialize_plan(made)});
     files.commit();
   }
-  fmt::print("{}", arguments.json ? plan_json(made, notation) : plan_text(made, notation));
+  fmt::print("{}",
+             arguments.json ? plan_json(made, notation) : plan_text(made, notation, arguments.unfolded));
 }
 
 void run_command(const PlanArguments& arguments) {
@@ -107,7 +110,7 @@ void run_command(const PlanArguments& arguments) {
   const int64_t seed = parse_count("--seed", arguments.seed);
   const LoadOptions load = load_options(arguments);
   const Plan made = make_or_read_plan(arguments, load);
-  const Graph& graph = made.graph;
+  const Graph& graph = made.imported;
   const Sources sources = within(arguments.file, [&] {
     require_weights(graph, load.values);
     require_room(graph, made.program.mesh.size(), made.forecast().peak_bytes);
@@ -120,12 +123,11 @@ void run_command(const PlanArguments& arguments) {
                printable(fmt::to_string(fmt::join(record.seeded, ", "))), seed);
   }
 
-  const RunResult result =
-      within(arguments.file, [&] { return execute(graph, made.program, sources.values); });
+  const RunResult result = within(arguments.file, [&] { return execute(made, sources.values); });
   record.peak_bytes = result.peak_bytes;
   record.received_bytes = result.received_bytes;
   if (arguments.verify) {
-    record.amplified = verify(graph, made.program, sources.values, result) == Agreement::kAmplified;
+    record.magnified = verify(made, sources.values, result).value_or("");
     record.verified = true;
   }
   if (arguments.output_dir) write_outputs(graph, result, *arguments.output_dir, record);

@@ -26,6 +26,7 @@ struct PlanArguments {
   std::optional<std::string> plan_file;
   std::optional<std::string> output_dir;
   bool verify = false;
+  bool unfolded = false;
   bool json = false;
   std::string notation = "native";
 };

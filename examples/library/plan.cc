@@ -8,9 +8,9 @@
 int main(int argc, char** argv) try {
   if (argc != 2) throw std::invalid_argument("usage: plan GRAPH");
   const shardplan::Plan plan = shardplan::plan(shardplan::load_graph(argv[1]), {.devices = 8});
-  const shardplan::Values sources = shardplan::gather_sources(plan.graph, {}).values;
-  const shardplan::RunResult run = shardplan::execute(plan.graph, plan.program, sources);
-  shardplan::verify(plan.graph, plan.program, sources, run);
+  const shardplan::Values sources = shardplan::gather_sources(plan.imported, {}).values;
+  const shardplan::RunResult run = shardplan::execute(plan, sources);
+  shardplan::verify(plan, sources, run);
   std::cout << shardplan::plan_text(plan) << "verified\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -57,6 +57,8 @@ Elements elements_of(const ElementType& type) {
             if (type.list) return kernels::fill_blank_lists(*type.list, into, count);
             Array identity(type.dtype, {});
             kernels::fill_identity(merge, identity);
+            // Adding 0.0 would turn -0.0 into 0.0.
+            if (merge == Merge::kSum && is_float(type.dtype)) identity = Array::of(type.dtype, {}, {-0.0});
             kernels::copy_box(identity.bytes(), Shape{0}, into, Shape{1}, Shape{count}, type.bytes());
           }};
 }

@@ -40,13 +40,17 @@ std::vector<Shards> run_node(const NodeView& view, const Sharding& sharding,
   return outputs;
 }
 
-Simulation::Simulation(const Graph& graph, const Program& program, const Values& sources)
-    : graph_(graph), program_(program), buffers_(program.buffers.size()), live_bytes_(program.mesh.size()) {
-  for (const BufferId id : program.sources) {
-    const auto& [tensor, layout] = program.buffers[id];
-    if (!sources.contains(tensor)) fail("{} has no value", graph.describe(tensor));
-    require_suits(graph[tensor], *sources.at(tensor));
-    store(id, scatter(*sources.at(tensor), layout, graph[tensor].element));
+Simulation::Simulation(const Plan& plan, const Values& sources)
+    : graph_(plan.graph),
+      program_(plan.program),
+      buffers_(program_.buffers.size()),
+      live_bytes_(program_.mesh.size()) {
+  for (const BufferId id : program_.sources) {
+    const auto& [tensor, layout] = program_.buffers[id];
+    const auto value = sources.find(plan.origins[tensor]);
+    if (value == sources.end()) fail("{} has no value", graph_.describe(tensor));
+    require_suits(graph_[tensor], *value->second);
+    store(id, scatter(*value->second, layout, graph_[tensor].element));
   }
 }
 
@@ -108,9 +112,10 @@ Array Simulation::value(BufferId buffer) const {
                 [&] { return collect(buffers_[buffer], held.layout, graph_[held.tensor].element); });
 }
 
-RunResult execute(const Graph& graph, const Program& program, const Values& sources) {
-  check_program(graph, program);
-  Simulation simulation(graph, program, sources);
+RunResult execute(const Plan& plan, const Values& sources) {
+  const Program& program = plan.program;
+  check_program(plan.graph, program);
+  Simulation simulation(plan, sources);
   for (const Instruction& instruction : program.instructions) {
     simulation.run(instruction);
     simulation.free(instruction.frees);

@@ -12,7 +12,7 @@ std::vector<Shards> run_node(const NodeView& view, const Sharding& sharding,
 // The devices' memory, and the instructions run on it one at a time.
 class Simulation {
  public:
-  Simulation(const Graph& graph, const Program& program, const Values& sources);
+  Simulation(const Plan& plan, const Values& sources);
 
   // Does all but its frees.
   void run(const Instruction& instruction);

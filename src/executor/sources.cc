@@ -115,19 +115,28 @@ void require_weights(const Graph& graph, const NamedValues& given) {
   }
 }
 
-Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t seed) {
-  Sources sources;
+void require_suitable(const Graph& graph, const NamedValues& given) {
   std::vector<std::string_view> names;
+  std::vector<const Tensor*> tensors;
+  for (const TensorId id : graph.sources()) {
+    if (!graph[id].internal) names.push_back(tensors.emplace_back(&graph[id])->name);
+  }
+  for (const auto& [name, value] : given) {
+    const Tensor& tensor = *tensors[find_name("input", name, names)];
+    require_suits(tensor, *value);
+    if (tensor.role == Role::kConstant && tensor.value &&
+        !std::equal(value->bytes(), value->bytes() + value->byte_size(), tensor.value->bytes())) {
+      fail("'{}' is a constant of this graph, so it cannot be given another value", name);
+    }
+  }
+}
+
+Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t seed) {
+  require_suitable(graph, given);
+  Sources sources;
   for (const TensorId id : graph.sources()) {
     const Tensor& tensor = graph[id];
-    if (!tensor.internal) names.push_back(tensor.name);
     if (const auto value = given.find(tensor.name); value != given.end() && !tensor.internal) {
-      require_suits(tensor, *value->second);
-      const bool differs =
-          tensor.role == Role::kConstant && tensor.value &&
-          !std::equal(tensor.value->bytes(), tensor.value->bytes() + tensor.value->byte_size(),
-                      value->second->bytes());
-      if (differs) fail("'{}' is a constant of this graph, so it cannot be given another value", tensor.name);
       sources.values[id] = value->second;
     } else if (tensor.value || tensor.external) {
       sources.values[id] = tensor.value ? tensor.value : read_external(tensor);
@@ -135,7 +144,6 @@ Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t se
       sources.seeded.push_back(id);
     }
   }
-  for (const auto& entry : given) find_name("input", entry.first, names);
   draw_all(graph, seed, sources);
   return sources;
 }

@@ -59,12 +59,16 @@ std::optional<std::string> difference(const Array& got, const Array& expected, d
 // is carried from one to the next.
 class Auditor {
  public:
-  Auditor(const Graph& graph, const Program& program, const Values& sources)
-      : graph_(graph), program_(program), sources_(sources), simulation_(graph, program, sources) {}
+  Auditor(const Plan& plan, const Values& sources)
+      : plan_(plan),
+        graph_(plan.graph),
+        program_(plan.program),
+        sources_(sources),
+        simulation_(plan, sources) {}
 
   void run(const RunResult& earlier) {
     for (const BufferId id : program_.sources)
-      require(id, *sources_.at(program_.buffers[id].tensor), 0, "arriving");
+      require(id, *sources_.at(plan_.origins[program_.buffers[id].tensor]), 0, "arriving");
     for (const Instruction& instruction : program_.instructions) audit(instruction);
     for (size_t i = 0; i < program_.results.size(); ++i)
       require(program_.results[i], *earlier.outputs[i], 0, "leaving");
@@ -95,11 +99,22 @@ class Auditor {
     }
   }
 
+  // What the imported graph makes of these inputs, so that a wrong rewrite cannot pass for rounding.
+  std::vector<Value> as_imported(const Node& node, const std::vector<Value>& inputs) const {
+    Values given;
+    std::vector<TensorId> wanted;
+    for (size_t i = 0; i < inputs.size(); ++i) given[plan_.origins[node.inputs[i]]] = inputs[i];
+    for (const TensorId output : node.outputs) wanted.push_back(plan_.origins[output]);
+    return std::ranges::min(wanted) < 0 ? evaluate_node(graph_, node, inputs)
+                                        : evaluate(plan_.imported, wanted, given);
+  }
+
   void audit(const Instruction& instruction) {
     std::vector<Value> values;
     double scale = 0, term = 1;
     for (const BufferId id : instruction.inputs) {
-      term *= largest_finite(*values.emplace_back(std::make_shared<Array>(simulation_.value(id))));
+      const Array& value = *values.emplace_back(std::make_shared<Array>(simulation_.value(id)));
+      if (is_float(value.dtype())) term *= largest_finite(value);
       scale = std::max(scale, addends_of(id));
     }
     simulation_.run(instruction);
@@ -107,7 +122,8 @@ class Auditor {
       require(instruction.outputs[0], *values[0], scale, fmt::format("its {}", name_of(move->step.kind)));
     } else {
       const Node& node = graph_.nodes()[instruction.compute()->node];
-      values = evaluate_node(graph_, node, values);
+      values = as_imported(node, values);
+      if (node.primitive->name == "Attention") scale = largest_finite(*values[0]);
       if (adds_up(node)) scale = std::max({scale, term, largest_finite(*values[0])});
       for (size_t i = 0; i < values.size(); ++i)
         require(instruction.outputs[i], *values[i], scale, graph_.ops()[node.op].label());
@@ -115,6 +131,7 @@ class Auditor {
     simulation_.free(instruction.frees);
   }
 
+  const Plan& plan_;
   const Graph& graph_;
   const Program& program_;
   const Values& sources_;
@@ -123,7 +140,8 @@ class Auditor {
 
 }  // namespace
 
-Agreement verify(const Graph& graph, const Program& program, const Values& sources, const RunResult& run) {
+std::optional<std::string> verify(const Plan& plan, const Values& sources, const RunResult& run) {
+  const Graph& graph = plan.imported;
   const std::vector<Value> expected = evaluate(graph, graph.outputs(), sources);
   for (size_t i = 0; i < expected.size(); ++i) {
     // Elements near 0 carry the rounding of the larger terms that they came from, but one outlier excuses
@@ -135,12 +153,12 @@ Agreement verify(const Graph& graph, const Program& program, const Values& sourc
     std::ranges::nth_element(sizes, middle, {}, [](double x) { return std::abs(x); });
     const auto off = difference(*run.outputs[i], *expected[i], sizes.empty() ? 0 : 2 * std::abs(*middle));
     if (!off) continue;
-    within(fmt::format("output {} differs from the unsharded run ({})", graph.describe(graph.outputs()[i]),
-                       *off),
-           [&] { Auditor(graph, program, sources).run(run); });
-    return Agreement::kAmplified;
+    const std::string how = fmt::format("output {} differs from the unsharded run ({})",
+                                        graph.describe(graph.outputs()[i]), *off);
+    within(how, [&] { Auditor(plan, sources).run(run); });
+    return how;
   }
-  return Agreement::kClose;
+  return std::nullopt;
 }
 
 }  // namespace shardplan

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "shardplan/graph/equation.h"
 #include "shardplan/layout/arrangement.h"
 
 namespace shardplan::frontend {
@@ -237,8 +238,10 @@ TensorId Builder::einsum(Tensors operands, std::vector<Labels> labels, const Lab
     Labels both = labels[left];
     both.insert(both.end(), labels[right].begin(), labels[right].end());
     const Labels out = right + 1 == operands.size() ? result : distinct(both, needed_beside(right, right));
-    operands[right] = node("Contract", {operands[left], operands[right]},
-                           {{"a", labels[left]}, {"b", labels[right]}, {"out", out}});
+    operands[right] = node(
+        "Contract", {operands[left], operands[right]},
+        Equation::product(shape(operands[left]), labels[left], shape(operands[right]), labels[right], out)
+            .attributes());
     labels[right] = out;
   }
   return relabel(operands.back(), labels.back(), result);

@@ -1,5 +1,7 @@
 #include "shardplan/graph/attributes.h"
 
+#include <cmath>
+
 #include "common/fail.h"
 
 namespace shardplan {
@@ -8,6 +10,9 @@ namespace {
 std::optional<std::vector<int64_t>> as_integers(const Attributes::Value& value) {
   if (const auto* list = std::get_if<std::vector<int64_t>>(&value)) return *list;
   if (const auto* number = std::get_if<int64_t>(&value)) return std::vector{*number};
+  const auto* real = std::get_if<double>(&value);
+  if (real != nullptr && *real == std::floor(*real) && std::abs(*real) < 0x1p63)
+    return std::vector{static_cast<int64_t>(*real)};
   const auto* array = std::get_if<std::shared_ptr<const Array>>(&value);
   if (array != nullptr && !is_float((*array)->dtype())) return (*array)->to_integers();
   return std::nullopt;

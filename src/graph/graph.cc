@@ -144,6 +144,7 @@ void Graph::prune(const std::set<std::string>& kept_sources) {
       continue;
     new_id[id] = static_cast<TensorId>(tensors.size());
     tensors.push_back(std::move(tensors_[id]));
+    if (tensors.back().internal) tensors.back().name = fmt::format("%{}", new_id[id]);
   }
   tensors_ = std::move(tensors);
   const auto renumber = [&](std::vector<TensorId>& ids) {

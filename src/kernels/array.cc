@@ -52,7 +52,9 @@ std::vector<T> to_values(const Array& array) {
 
 }  // namespace
 
-void Array::Release::operator()(std::byte* memory) const { std::free(memory); }
+void Array::Release::operator()(std::byte* memory) const {
+  if (!is_borrowed) std::free(memory);
+}
 
 Array::Array(DType dtype, Shape shape)
     : dtype_(dtype),
@@ -69,6 +71,17 @@ Array Array::of_integers(DType dtype, Shape shape, const std::vector<int64_t>& v
 }
 
 Array Array::clone() const { return kernels::converted(*this, dtype_); }
+
+const Array Array::view(Shape shape, int64_t first) const {
+  Array borrowed;
+  borrowed.dtype_ = dtype_;
+  borrowed.size_ = element_count(shape);
+  if (first < 0 || borrowed.size_ > size_ - first)
+    fail("{} does not fit within {}", to_string(shape), to_string(shape_));
+  borrowed.shape_ = std::move(shape);
+  borrowed.memory_ = {memory_.get() + first * size_of(dtype_), Release{true}};
+  return borrowed;
+}
 
 void Array::reshape(Shape shape) {
   if (element_count(shape) != size_) fail("cannot reshape {} to {}", to_string(shape_), to_string(shape));

@@ -36,7 +36,9 @@ std::string unknown_name(std::string_view what, std::string_view name,
                          std::span<const std::string_view> known) {
   if (known.empty()) return fmt::format("unknown {} '{}'; there are none here", what, name);
   const auto nearest = std::ranges::min(known, {}, [&](auto other) { return edit_distance(name, other); });
-  std::string message = fmt::format("unknown {} '{}'; did you mean '{}'?", what, name, nearest);
+  const bool is_near = 2 * edit_distance(name, nearest) <= std::max(name.size(), nearest.size());
+  std::string message = is_near ? fmt::format("unknown {} '{}'; did you mean '{}'?", what, name, nearest)
+                                : fmt::format("unknown {} '{}'; the nearest is '{}'", what, name, nearest);
   constexpr size_t kShortList = 16;
   if (known.size() > 1 && known.size() <= kShortList)
     message += fmt::format(" (known: {})", fmt::join(known, ", "));

@@ -1,3 +1,4 @@
 shardplan_layer(planner
-  SOURCES candidates.cc catalog.cc cost_graph.cc enumerate.cc factorings.cc flow.cc pins.cc planner.cc search.cc
+  SOURCES candidates.cc catalog.cc cost_graph.cc enumerate.cc factorings.cc flow.cc pins.cc planner.cc
+          propagate.cc search.cc
   USES program solver)

@@ -195,32 +195,4 @@ std::vector<const Candidates*> choose_candidates(Catalog& catalog, Pins& pins,
   return chosen;
 }
 
-std::vector<Sharding> data_parallel(const Graph& graph, const Mesh& mesh) {
-  std::map<TensorId, TensorLayout> batched;
-  for (const TensorId id : graph.sources()) {
-    const Shape& shape = graph[id].shape;
-    if (graph[id].role != Role::kInput || shape.empty() || shape[0] < 2) continue;
-    std::vector<Split> dims(shape.begin(), shape.end());
-    dims[0] = Split::over(shape[0], mesh.device_axes());
-    batched[id] = {mesh, std::move(dims)};
-  }
-  std::vector<Sharding> shardings;
-  for (const Node& node : graph.nodes()) {
-    // The first operand that has the batch, and lets the node split it, decides.
-    std::vector<Sharding> found;
-    for (size_t i = 0; found.empty() && i < node.inputs.size(); ++i) {
-      KnownLayouts known(node);
-      if (!batched.contains(node.inputs[i])) continue;
-      known.inputs[i] = &batched.at(node.inputs[i]);
-      found = match(node, mesh, known);
-    }
-    shardings.push_back(found.empty() ? replicated(graph, node, mesh) : found.front());
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const TensorLayout layout = shardings.back().outputs[i].merged();
-      if (!layout.used_axes().empty()) batched[node.outputs[i]] = layout;
-    }
-  }
-  return shardings;
-}
-
 }  // namespace shardplan

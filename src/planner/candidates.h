@@ -11,7 +11,4 @@ namespace shardplan {
 std::vector<const Candidates*> choose_candidates(Catalog& catalog, Pins& pins,
                                                  const std::vector<Sharding>& extra = {});
 
-// For each node, the sharding that splits the inputs' first dimension over all devices, and nothing else.
-std::vector<Sharding> data_parallel(const Graph& graph, const Mesh& mesh);
-
 }  // namespace shardplan

@@ -50,7 +50,7 @@ class Resolver {
                    .on(mesh_);
     } catch (const Error& error) {
       if (mesh_is_given_ || std::string_view(error.what()).find("mesh axis") == std::string_view::npos) throw;
-      fail("layout '{}' names mesh axes, so it needs a mesh: use --mesh, not --devices", text);
+      fail("layout '{}' names mesh axes, so it needs a mesh: give one with --mesh", text);
     }
     const Merge merge = layout.merge();
     if (!layout.pending().empty() &&

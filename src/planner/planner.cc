@@ -6,13 +6,14 @@
 #include "common/fail.h"
 #include "common/units.h"
 #include "planner/search.h"
+#include "shardplan/graph/rewrite.h"
 #include "shardplan/layout/names.h"
 #include "shardplan/layout/notation.h"
 
 namespace shardplan {
 namespace {
 
-constexpr std::array<std::string_view, 3> kSearchNames = {"auto", "data-parallel", "random"};
+constexpr std::array<std::string_view, 4> kSearchNames = {"auto", "propagate", "data-parallel", "random"};
 
 // One axis, and every way to have two. Within a node their order makes no difference.
 std::vector<Mesh> meshes_of(int64_t devices, const Cluster& cluster) {
@@ -55,6 +56,8 @@ std::vector<std::string> fill_in_defaults(const Graph& graph, PlanOptions& optio
     options.memory_bytes = options.cluster->memory_bytes;
     assumptions.push_back(format_bytes(*options.memory_bytes) + " per device (--memory)");
   }
+  if (options.time_limit_seconds && !(*options.time_limit_seconds >= 0))
+    fail("the time limit must be 0 or more seconds");
   if (*options.memory_bytes < 0) fail("the memory per device cannot be negative");
   settle_devices(graph, options, assumptions);
   return assumptions;
@@ -92,7 +95,7 @@ Outcome search(const Graph& graph, const PlanOptions& options) {
   std::vector<Mesh> meshes =
       options.mesh ? std::vector{*options.mesh} : meshes_of(*options.devices, *options.cluster);
   if (options.search == Search::kRandom) meshes = {meshes[std::mt19937_64(~options.seed)() % meshes.size()]};
-  if (options.search == Search::kDataParallel) meshes.resize(1);
+  if (options.search != Search::kAuto) meshes.resize(1);
   const std::vector<const Pin*> matched = match_pins(graph);
   const Factorings factorings(graph);
 
@@ -132,8 +135,13 @@ Plan plan(Graph graph, const PlanOptions& options) {
     PlanOptions settled = options;
     graph.pins.insert(graph.pins.end(), options.pins.begin(), options.pins.end());
     std::vector<std::string> assumptions = fill_in_defaults(graph, settled);
-    Outcome outcome = search(graph, settled);
+    std::vector<bool> pinned;
+    for (const Pin* pin : match_pins(graph)) pinned.push_back(pin != nullptr);
+    Rewritten rewritten = rewrite(graph, pinned);
+    Outcome outcome = search(rewritten.graph, settled);
     return Plan{std::move(graph),
+                std::move(rewritten.graph),
+                std::move(rewritten.origins),
                 *std::move(settled.cluster),
                 *settled.memory_bytes,
                 std::move(outcome.program),

@@ -5,6 +5,7 @@
 
 #include "planner/candidates.h"
 #include "planner/cost_graph.h"
+#include "planner/propagate.h"
 #include "shardplan/solver/solver.h"
 
 namespace shardplan {
@@ -18,13 +19,13 @@ class MeshSearch {
  public:
   MeshSearch(Catalog& catalog, Pins pins, const PlanOptions& options, Deadline deadline)
       : catalog_(catalog), options_(options), deadline_(deadline) {
-    const auto batch_split = options.search == Search::kDataParallel
-                                 ? data_parallel(catalog.graph(), catalog.mesh())
-                                 : std::vector<Sharding>();
-    flow_ = trace_flow(catalog, pins, choose_candidates(catalog, pins, batch_split));
-    for (int node = 0; node < std::ssize(batch_split); ++node) {
+    std::vector<Sharding> dictated;
+    if (options.search == Search::kPropagate) dictated = propagate(catalog.graph(), catalog.mesh(), pins);
+    if (options.search == Search::kDataParallel) dictated = data_parallel(catalog.graph(), catalog.mesh());
+    flow_ = trace_flow(catalog, pins, choose_candidates(catalog, pins, dictated));
+    for (int node = 0; node < std::ssize(dictated); ++node) {
       const std::vector<Sharding>& all = flow_.candidates[node]->shardings;
-      const auto found = std::ranges::find(all, batch_split[node]);
+      const auto found = std::ranges::find(all, dictated[node]);
       if (found != all.end() && !pins.nodes.contains(node))
         restrictions_[node] = static_cast<int>(found - all.begin());
     }

@@ -5,6 +5,21 @@
 namespace shardplan {
 namespace {
 
+// Matrix units work in whole tiles, so a small or ragged matrix wastes part of them.
+double flops_of(const std::vector<MatrixProduct>& products, int64_t tile) {
+  const auto padded = [&](int64_t extent) {
+    return static_cast<double>(ceil_div(extent, tile)) * static_cast<double>(tile);
+  };
+  double flops = 0;
+  for (const auto& [count, rows, columns, inner] : products) {
+    // Products this thin run on the vector units.
+    const bool is_thin = std::min(rows, columns) == 1;
+    flops += 2 * static_cast<double>(count) * static_cast<double>(inner) *
+             (is_thin ? static_cast<double>(rows * columns) : padded(rows) * padded(columns));
+  }
+  return flops;
+}
+
 Cost cost_of(const Graph& graph, const Program& program, const Instruction& instruction,
              const Cluster& cluster) {
   if (instruction.in_place()) return {};
@@ -60,7 +75,8 @@ int64_t bytes_of(const Graph& graph, const Buffer& buffer) {
 
 Cost cost_of(const NodeView& view, const Sharding& sharding, const Cluster& cluster) {
   const Work work = work_of(view, sharding);
-  Cost cost = {cluster.kernel_seconds(work.flops, static_cast<double>(work.bytes), view.output(0).dtype()),
+  Cost cost = {cluster.kernel_seconds(work.flops + flops_of(work.products, 64),
+                                      static_cast<double>(work.bytes), view.output(0).dtype()),
                work.received_bytes, work.expected_bytes};
   if (work.received_bytes > 0) {
     const bool gathers = view.node.primitive->all_gathers;

@@ -28,11 +28,11 @@ auto get(const Field& field) {
   return std::vector(field.begin(), field.end());
 }
 
-void write(const Tensor& tensor, proto::Tensor& out) {
+void write(const Tensor& tensor, bool with_data, proto::Tensor& out) {
   out.set_name(tensor.name);
   out.set_role(static_cast<proto::Tensor::Role>(tensor.role));
   out.set_internal(tensor.internal);
-  if (tensor.role == Role::kComputed) return;
+  if (tensor.role == Role::kComputed || !with_data) return;
   out.set_dtype(std::string(name_of(tensor.dtype())));
   put(tensor.shape, out.mutable_shape());
   if (tensor.value) {
@@ -89,8 +89,8 @@ Attributes read_attributes(const proto::Node& in) {
   return attributes;
 }
 
-void write(const Graph& graph, proto::Graph& out) {
-  for (const Tensor& tensor : graph.tensors()) write(tensor, *out.add_tensors());
+void write(const Graph& graph, bool with_data, proto::Graph& out) {
+  for (const Tensor& tensor : graph.tensors()) write(tensor, with_data, *out.add_tensors());
   for (const Node& node : graph.nodes()) write(node, *out.add_nodes());
   for (const Op& op : graph.ops()) {
     proto::Op& written = *out.add_ops();
@@ -102,12 +102,13 @@ void write(const Graph& graph, proto::Graph& out) {
 }
 
 // Building it anew checks every node.
-Graph read_graph(const proto::Graph& in) {
+template <class SourceAt>
+Graph read_graph(const proto::Graph& in, const SourceAt& source_at) {
   Graph graph;
   for (int id = 0; id < in.tensors_size(); ++id) {
     const proto::Tensor& tensor = in.tensors(id);
     if (tensor.role() != proto::Tensor::COMPUTED) {
-      if (graph.add_source(read_source(tensor)) != id) fail("its tensors do not match its nodes");
+      if (graph.add_source(source_at(id)) != id) fail("its tensors do not match its nodes");
       continue;
     }
     if (id == std::ssize(graph.tensors())) {
@@ -155,6 +156,26 @@ template <class Item>
 const Item& at(const std::vector<Item>& list, int index, std::string_view what) {
   if (index < 0 || index >= std::ssize(list)) fail("there is no {} {}", what, index);
   return list[index];
+}
+
+void read_graphs(const proto::Plan& in, Plan& plan) {
+  plan.imported = read_graph(in.imported(), [&](int id) { return read_source(in.imported().tensors(id)); });
+  plan.origins = get(in.origins());
+  const auto origin_of = [&](TensorId id) -> const Tensor& {
+    return at(plan.imported.tensors(), at(plan.origins, id, "origin"), "tensor");
+  };
+  plan.graph = read_graph(in.graph(), [&](int id) {
+    if (origin_of(id).role == Role::kComputed) fail("one of its sources has no value");
+    return origin_of(id);
+  });
+  for (TensorId id = 0; id < std::ssize(plan.graph.tensors()); ++id) {
+    if (at(plan.origins, id, "origin") != -1 && type_of(origin_of(id)) != type_of(plan.graph[id]))
+      fail("its two graphs disagree");
+  }
+  if (!std::ranges::equal(plan.graph.outputs(), plan.imported.outputs(), {},
+                          [&](TensorId id) { return plan.origins[id]; })) {
+    fail("its two graphs have different outputs");
+  }
 }
 
 // What follows from the layouts is worked out again, not trusted.
@@ -208,7 +229,9 @@ void read_program(const proto::Program& in, Plan& plan) {
 
 std::string serialize_plan(const Plan& plan) {
   proto::Plan out;
-  write(plan.graph, *out.mutable_graph());
+  write(plan.imported, true, *out.mutable_imported());
+  write(plan.graph, false, *out.mutable_graph());
+  put(plan.origins, out.mutable_origins());
   write(plan.program, *out.mutable_program());
   out.set_cluster(plan.cluster.to_json());
   out.set_memory_limit(plan.memory_limit);
@@ -248,7 +271,8 @@ Plan parse_plan(std::string_view bytes) {
     fail("the plan file is damaged");
   }
   return within("the plan file is inconsistent", [&] {
-    Plan plan{read_graph(in.graph()), Cluster::from_json(in.cluster()), in.memory_limit()};
+    Plan plan{.cluster = Cluster::from_json(in.cluster()), .memory_limit = in.memory_limit()};
+    read_graphs(in, plan);
     plan.findings = {in.search(), in.gap(), get(in.assumptions())};
     read_program(in.program(), plan);
     return plan;

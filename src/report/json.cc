@@ -77,7 +77,7 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
   add_communication(plan, forecast, notation, json);
   if (run != nullptr) {
     json["verified"] = run->verified;
-    if (run->verified) json["rounding_amplified"] = run->amplified;
+    if (!run->magnified.empty()) json["magnified_rounding"] = run->magnified;
     json["measured"] = {{"peak_bytes", run->peak_bytes}, {"received_bytes", run->received_bytes}};
     json["seeded"] = run->seeded;
     json["files"] = run->files;

@@ -2,6 +2,7 @@
 
 #include "common/table.h"
 #include "common/units.h"
+#include "report/repeats.h"
 #include "shardplan/report/report.h"
 
 namespace shardplan {
@@ -31,20 +32,66 @@ std::string summary(const Plan& plan, const Forecast& forecast) {
   return text;
 }
 
+// Plans with no more ops or stored tensors than this are shown in full.
+constexpr size_t kShortEnough = 40;
+
+using Row = std::vector<std::string>;
+
+// Rows that differ only in their first cell, which has the names, become one row with a count.
+class Tally {
+ public:
+  void add(const std::string& kind, const Row& row) {
+    const auto [entry, is_new] = places_.try_emplace({kind, Row(row.begin() + 1, row.end())}, rows_.size());
+    if (is_new) rows_.emplace_back(row, 0);
+    ++rows_[entry->second].second;
+  }
+
+  void write(Table& table) const {
+    for (auto [row, count] : rows_) {
+      row.push_back(count > 1 ? fmt::format("x{}", count) : "");
+      table.add(std::move(row));
+    }
+  }
+
+ private:
+  std::map<std::pair<std::string, Row>, size_t> places_;
+  std::vector<std::pair<Row, int>> rows_;
+};
+
+// "layers.12.weight" becomes "layers.*.weight".
+std::string without_numbers(const std::string& name) {
+  std::string text;
+  for (const char c : name) {
+    const bool is_digit = c >= '0' && c <= '9';
+    if (!is_digit || !text.ends_with('*')) text += is_digit ? '*' : c;
+  }
+  return text;
+}
+
 // An op's nodes share one line, after the collectives that it needs.
 class Listing {
  public:
-  Listing(const Plan& plan, const Forecast& forecast, Notation notation)
-      : graph_(plan.graph), program_(plan.program), forecast_(forecast), notation_(notation) {}
+  Listing(const Plan& plan, const Forecast& forecast, Notation notation, bool unfolded)
+      : graph_(plan.graph),
+        program_(plan.program),
+        forecast_(forecast),
+        notation_(notation),
+        unfolded_(unfolded) {}
 
   std::string stored(const std::vector<BufferId>& buffers) const {
-    Table table;
+    const bool folds = !unfolded_ && buffers.size() > kShortEnough;
+    Tally tally;
     for (const BufferId id : buffers) {
       const Tensor& tensor = tensor_of(id);
-      if (tensor.internal || (tensor.role == Role::kConstant && element_count(tensor.shape) == 1)) continue;
-      table.add({tensor.name, type_of(tensor), layout_of(id),
+      if (tensor.internal || (&buffers == &program_.sources && tensor.role == Role::kConstant &&
+                              element_count(tensor.shape) == 1))
+        continue;
+      tally.add(folds ? without_numbers(tensor.name) : tensor.name,
+                {tensor.name, type_of(tensor), layout_of(id),
                  format_bytes(bytes_of(graph_, program_.buffers[id]))});
     }
+    Table table;
+    tally.write(table);
     return table.text();
   }
 
@@ -53,78 +100,112 @@ class Listing {
       const Instruction& instruction = program_.instructions[index];
       const Cost& cost = forecast_.costs[index];
       if (const Move* move = instruction.move()) {
-        add_step(move->step.kind, move->step.axes, instruction.inputs[0], layout_of(instruction.outputs[0]),
-                 cost, cost.seconds);
+        add_step(move->step.kind, move->step.axes, instruction, cost, format_seconds(cost.seconds));
       } else {
         add_node(instruction, cost);
       }
     }
-    return table_.text();
+    std::vector<size_t> kinds;
+    for (const Entry& entry : entries_) kinds.push_back(std::hash<std::string>()(entry.kind));
+    const bool folds = !unfolded_ && entries_.size() > kShortEnough;
+    const std::vector<Stretch> stretches =
+        folds ? find_repeats(kinds) : std::vector{Stretch{0, kinds.size(), kinds.size()}};
+    Table table;
+    for (const Stretch& stretch : stretches) write(stretch, table);
+    return table.text();
   }
 
  private:
-  const Tensor& tensor_of(BufferId id) const { return graph_[program_.buffers[id].tensor]; }
-  std::string layout_of(BufferId id) const { return to_string(program_.buffers[id].layout, notation_); }
-
-  std::string name_of_buffer(BufferId id) const {
-    const Tensor& tensor = tensor_of(id);
-    return tensor.internal ? graph_.describe(program_.buffers[id].tensor) : tensor.name;
-  }
-
-  void add_step(StepKind kind, std::span<const DeviceAxis> axes, BufferId input, const std::string& after,
-                const Cost& cost, std::optional<double> seconds) {
-    const std::string group =
-        communicates(kind) && !axes.empty() ? " over " + to_string(axes, program_.mesh) : "";
-    const std::string bound = cost.expected_bytes < cost.received_bytes ? "up to " : "";
-    table_.add({fmt::format("  {} {}{}", name_of(kind), name_of_buffer(input), group),
-                layout_of(input) + " -> " + after, seconds ? format_seconds(*seconds) : "",
-                communicates(kind) ? bound + format_bytes(cost.received_bytes) : ""});
-  }
-
-  void add_node(const Instruction& instruction, const Cost& cost) {
-    const Compute& compute = *instruction.compute();
-    const int op = graph_.nodes()[compute.node].op;
-    if (cost.collective) {
-      add_step(*cost.collective, compute.sharding.peers, instruction.inputs[0],
-               layout_of(instruction.outputs[0]), cost, std::nullopt);
-    }
-    const auto note = [&](const std::vector<BufferId>& buffers, Operands& operands, bool made_here) {
-      for (const BufferId id : buffers) {
-        const Tensor& tensor = tensor_of(id);
-        const bool own = tensor.producer >= 0 && graph_.nodes()[tensor.producer].op == op;
-        const bool again = &buffers != first_inputs_ && std::ranges::count(operands.names, tensor.name) > 0;
-        if (tensor.internal || own != made_here || again) continue;
-        operands.names.push_back(tensor.name);
-        operands.layouts.push_back(layout_of(id));
-      }
-    };
-    if (first_inputs_ == nullptr) first_inputs_ = &instruction.inputs;
-    note(instruction.inputs, inputs_, false);
-    note(instruction.outputs, outputs_, true);
-    seconds_ += cost.seconds;
-    if (compute.node + 1 < std::ssize(graph_.nodes()) && graph_.nodes()[compute.node + 1].op == op) return;
-
-    table_.add({fmt::format("{} = {}({})", fmt::join(outputs_.names, ", "), graph_.ops()[op].type,
-                            fmt::join(inputs_.names, ", ")),
-                fmt::format("{}{}-> {}", fmt::join(inputs_.layouts, " "), inputs_.layouts.empty() ? "" : " ",
-                            fmt::join(outputs_.layouts, " ")),
-                format_seconds(std::exchange(seconds_, 0))});
-    inputs_ = outputs_ = {};
-    first_inputs_ = nullptr;
-  }
+  // One op, and the steps before it.
+  struct Entry {
+    std::string kind;  // What it does to which shapes, whatever their names and layouts.
+    std::vector<std::pair<std::string, Row>> steps;
+    Row row;
+  };
 
   struct Operands {
     std::vector<std::string> names;
     std::vector<std::string> layouts;
   };
 
+  const Tensor& tensor_of(BufferId id) const { return graph_[program_.buffers[id].tensor]; }
+  std::string layout_of(BufferId id) const { return to_string(program_.buffers[id].layout, notation_); }
+
+  void write(const Stretch& stretch, Table& table) const {
+    const size_t length = stretch.end - stretch.begin;
+    if (length > stretch.period) {
+      table.add({fmt::format("-- {} that repeat {} times --", count_of(stretch.period, "op"),
+                             ceil_div(length, stretch.period))});
+    }
+    for (size_t first = stretch.begin; first < stretch.begin + stretch.period; ++first) {
+      Tally steps, ops;
+      for (size_t at = first; at < stretch.end; at += stretch.period) {
+        for (const auto& [kind, row] : entries_[at].steps)
+          steps.add(length > stretch.period ? kind : row[0], row);
+        if (!entries_[at].row.empty()) ops.add("", entries_[at].row);
+      }
+      steps.write(table);
+      ops.write(table);
+    }
+    if (length > stretch.period) table.add({"--"});
+  }
+
+  void add_step(StepKind kind, std::span<const DeviceAxis> axes, const Instruction& instruction,
+                const Cost& cost, const std::string& time) {
+    const BufferId input = instruction.inputs[0];
+    const std::string name =
+        tensor_of(input).internal ? graph_.describe(program_.buffers[input].tensor) : tensor_of(input).name;
+    const std::string group =
+        communicates(kind) && !axes.empty() ? " over " + to_string(axes, program_.mesh) : "";
+    const std::string bound = cost.expected_bytes < cost.received_bytes ? "up to " : "";
+    entries_.back().steps.push_back({std::string(name_of(kind)),
+                                     {fmt::format("  {} {}{}", name_of(kind), name, group),
+                                      layout_of(input) + " -> " + layout_of(instruction.outputs[0]), time,
+                                      communicates(kind) ? bound + format_bytes(cost.received_bytes) : ""}});
+  }
+
+  // Notes the operands that users can name, and that come from outside the op or leave it.
+  void note(const std::vector<BufferId>& buffers, int op, bool are_outputs, Operands& operands) {
+    const std::vector<std::string> earlier = operands.names;
+    for (const BufferId id : buffers) {
+      const Tensor& tensor = tensor_of(id);
+      const bool own = tensor.producer >= 0 && graph_.nodes()[tensor.producer].op == op;
+      if (tensor.internal || own != are_outputs || std::ranges::count(earlier, tensor.name) > 0) continue;
+      entries_.back().kind += type_of(tensor);
+      // The scalars of a fused op would crowd out its tensors.
+      if (buffers.size() > 3 && element_count(tensor.shape) == 1) continue;
+      operands.names.push_back(tensor.name);
+      operands.layouts.push_back(layout_of(id));
+    }
+  }
+
+  void add_node(const Instruction& instruction, const Cost& cost) {
+    const Compute& compute = *instruction.compute();
+    const int op = graph_.nodes()[compute.node].op;
+    if (cost.collective) add_step(*cost.collective, compute.sharding.peers, instruction, cost, "");
+    note(instruction.inputs, op, false, inputs_);
+    note(instruction.outputs, op, true, outputs_);
+    seconds_ += cost.seconds;
+    if (compute.node + 1 < std::ssize(graph_.nodes()) && graph_.nodes()[compute.node + 1].op == op) return;
+
+    const std::string& type = graph_.ops()[op].type;
+    inputs_.layouts.emplace_back("->");
+    entries_.back().kind += type;
+    entries_.back().row = {
+        fmt::format("{} = {}({})", fmt::join(outputs_.names, ", "), type, fmt::join(inputs_.names, ", ")),
+        fmt::format("{} {}", fmt::join(inputs_.layouts, " "), fmt::join(outputs_.layouts, " ")),
+        format_seconds(std::exchange(seconds_, 0)), ""};
+    entries_.emplace_back();
+    inputs_ = outputs_ = {};
+  }
+
   const Graph& graph_;
   const Program& program_;
   const Forecast& forecast_;
   Notation notation_;
-  Table table_;
+  bool unfolded_;
+  std::vector<Entry> entries_ = {{}};
   // Of the op so far.
-  const std::vector<BufferId>* first_inputs_ = nullptr;
   Operands inputs_;
   Operands outputs_;
   double seconds_ = 0;
@@ -139,18 +220,20 @@ std::string run_text(const Plan& plan, const RunRecord& run, Notation notation) 
   facts.add({"received", format_bytes(run.received_bytes)});
   for (const auto& [name, file] : run.files) facts.add({"wrote", file});
   std::string text = fmt::format("{}\nOutputs\n{}\nCounted on {}\n{}", summary(plan, forecast),
-                                 Listing(plan, forecast, notation).stored(plan.program.results),
+                                 Listing(plan, forecast, notation, true).stored(plan.program.results),
                                  count_of(plan.program.mesh.size(), "simulated device"), facts.text());
   if (!run.verified) return text;
-  return text + (run.amplified ? "\nVerified: every op matches its unsharded form. The outputs differ from "
-                                 "the unsharded run's\n"
-                                 "only by rounding that the graph magnifies, as a near tie does.\n"
-                               : "\nVerified: the outputs match the unsharded run.\n");
+  if (run.magnified.empty()) return text + "\nVerified: the outputs match the unsharded run.\n";
+  return text + fmt::format(
+                    "\nVerified op by op: each matches its unsharded form to within rounding. But the graph "
+                    "magnifies\n"
+                    "that rounding, as a near tie does, so {}.\n",
+                    printable(run.magnified));
 }
 
-std::string plan_text(const Plan& plan, Notation notation) {
+std::string plan_text(const Plan& plan, Notation notation, bool unfolded) {
   const Forecast forecast = plan.forecast();
-  Listing listing(plan, forecast, notation);
+  Listing listing(plan, forecast, notation, unfolded);
   return fmt::format(
       "{}\nInputs and parameters (bytes per device)\n{}\nProgram (bytes received per "
       "device)\n{}\nOutputs\n{}",

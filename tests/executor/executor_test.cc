@@ -9,22 +9,20 @@ using testing::HasSubstr;
 
 std::string verdict_on(const Plan& plan) {
   return error_of([&] {
-    const Values sources = gather_sources(plan.graph, {}).values;
-    verify(plan.graph, plan.program, sources, execute(plan.graph, plan.program, sources));
+    const Values sources = gather_sources(plan.imported, {}).values;
+    verify(plan, sources, execute(plan, sources));
   });
 }
 
 TEST(Verify, CatchesOneWrongElementInAnyDtype) {
   for (const char* dtype : {"float64", "float32", "float16", "bfloat16", "int8"}) {
     const Plan planned = plan_spec(spec(fmt::format("a:{}:4,8", dtype), {node("Abs", "a", "y")}), on("x=4"));
-    const Values sources = gather_sources(planned.graph, {}).values;
-    RunResult result = execute(planned.graph, planned.program, sources);
+    const Values sources = gather_sources(planned.imported, {}).values;
+    RunResult result = execute(planned, sources);
     Numbers values = result.outputs[0]->to_doubles();
     values[13] += is_float(parse_dtype(dtype)) ? 0.1 : 1;
     result.outputs[0] = array({4, 8}, values, parse_dtype(dtype));
-    EXPECT_THAT(error_of([&] { verify(planned.graph, planned.program, sources, result); }),
-                HasSubstr("element [1,5]"))
-        << dtype;
+    EXPECT_THAT(error_of([&] { verify(planned, sources, result); }), HasSubstr("element [1,5]")) << dtype;
   }
 }
 
@@ -36,17 +34,26 @@ TEST(Verify, CatchesAKernelThatIgnoresItsOffset) {
 }
 
 TEST(Verify, ANearTieIsNoFalseAlarm) {
-  // The rows sum to 2048 and 2050, but as partial sums float16 rounds 2048 + 1 down twice, and they tie.
-  const Plan planned = plan_spec(
-      spec("a:float16:2,4",
-           {node("ReduceSum", "a", "s", R"("attrs": {"axes": [1], "keepdims": 0}, "strategy": [[1,2]])"),
-            node("ArgMax", "s", "y")}),
-      on("x=2"));
+  // The rows sum to 256 and 258, but as partial sums bfloat16 rounds 256 + 1 down twice, and they tie.
+  const std::string sum =
+      node("ReduceSum", "a", "s", R"("attrs": {"axes": [1], "keepdims": 0}, "strategy": [[1,2]])");
+  const Plan planned = plan_spec(spec("a:bfloat16:2,4", {sum, node("ArgMax", "s", "y")}), on("x=2"));
   const Values sources =
-      gather_sources(planned.graph, {{"a", array({2, 4}, {2048, 0, 0, 0, 2048, 1, 1, 0}, DType::kFloat16)}})
+      gather_sources(planned.imported, {{"a", array({2, 4}, {256, 0, 0, 0, 256, 1, 1, 0}, DType::kBFloat16)}})
           .values;
-  EXPECT_EQ(verify(planned.graph, planned.program, sources, execute(planned.graph, planned.program, sources)),
-            Agreement::kAmplified);
+  EXPECT_THAT(verify(planned, sources, execute(planned, sources)),
+              testing::Optional(HasSubstr("output 'y' differs")));
+}
+
+TEST(Verify, CatchesAWrongRewrite) {
+  const auto product = [](const char* order) {
+    return spec("a:4,4 b:4,4", {node("Transpose", "b", "t", fmt::format(R"("attrs": {{"perm": {}}})", order)),
+                                node("MatMul", "a t", "y")});
+  };
+  Plan planned = plan_spec(product("[0,1]"), on("x=2"));
+  ASSERT_EQ(verdict_on(planned), "(no error)");
+  planned.imported = parse_spec(product("[1,0]"));
+  EXPECT_THAT(verdict_on(planned), HasSubstr("is wrong after node 'y' (MatMul)"));
 }
 
 TEST(Sources, SeededIndicesAreInRangeAndVaried) {

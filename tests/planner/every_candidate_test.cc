@@ -22,7 +22,7 @@ std::vector<Case> cases() {
       {"Add", "a:5,1,3 b:7,3"},
       {"Add", "a:int8:5 b:int8:"},
       {"Sub", "a:bfloat16:3,5 b:bfloat16:3,5"},
-      {"Mul", "a:3,5", "", "y", R"("c": {"value": [2, -1, 0.5, 4, -3]})"},
+      {"Mul", "a:3,5", "", "y", R"("c": {"value": [0.25, -1, 0.5, 1, -0.75]})"},
       {"Div", "a:3,5", "", "y", R"("c": {"value": -4})"},
       {"Div", "a:int32:3,5", "", "y", R"("c": {"dtype": "int32", "value": 2})"},
       {"Pow", "a:3,5 b:int32:5"},

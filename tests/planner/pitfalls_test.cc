@@ -69,8 +69,8 @@ TEST(Pitfall, NegativeIndicesWrapAndBadOnesAreErrors) {
     const Plan planned = plan_spec(json, at_random(options, seed));
     for (const int64_t bad : {5, -6}) {
       const Values sources =
-          gather_sources(planned.graph, {{"t", table}, {"i", integers({2}, {0, bad})}}).values;
-      EXPECT_THAT(error_of([&] { execute(planned.graph, planned.program, sources); }),
+          gather_sources(planned.imported, {{"t", table}, {"i", integers({2}, {0, bad})}}).values;
+      EXPECT_THAT(error_of([&] { execute(planned, sources); }),
                   AllOf(HasSubstr("node 'look'"), HasSubstr(fmt::format("index {} is out of range", bad))));
     }
   }

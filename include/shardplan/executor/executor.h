@@ -1,7 +1,7 @@
 #pragma once
 
 #include "shardplan/graph/evaluate.h"
-#include "shardplan/program/program.h"
+#include "shardplan/program/plan.h"
 
 namespace shardplan {
 
@@ -11,6 +11,9 @@ struct Sources {
 };
 
 using NamedValues = std::map<std::string, Value, std::less<>>;
+
+// Throws Error unless each value is for one of the graph's sources, and suits it.
+void require_suitable(const Graph& graph, const NamedValues& given);
 
 // Throws Error if weights that are not given are missing from their files. Reads none of them.
 void require_weights(const Graph& graph, const NamedValues& given);
@@ -28,22 +31,17 @@ struct RunResult {
   int64_t received_bytes = 0;
 };
 
-// Runs the program on simulated devices, each with buffers of its own. Throws Failure if the data is at
-// fault, as with an index out of range.
-RunResult execute(const Graph& graph, const Program& program, const Values& sources);
+// Runs the plan on simulated devices, each with buffers of its own. The sources are those of its imported
+// graph. Throws Failure if the data is at fault, as with an index out of range.
+RunResult execute(const Plan& plan, const Values& sources);
 
 // Throws Failure, before anything is allocated, if this machine has too little memory to simulate the
 // program.
 void require_room(const Graph& graph, int64_t devices, int64_t peak_bytes);
 
-enum class Agreement : uint8_t {
-  kClose,      // The outputs equal the unsharded ones, floats to within rounding.
-  kAmplified,  // Every instruction is right to within rounding, but the graph magnifies it, as a near tie
-               // can.
-};
-
-// Compares a run with the unsharded graph. Throws Failure, naming the first thing that is wrong, on a
-// mismatch.
-Agreement verify(const Graph& graph, const Program& program, const Values& sources, const RunResult& run);
+// Compares a run with the imported graph, unsharded. Throws Failure, naming the first thing that is wrong, on
+// a mismatch. If every instruction is right to within rounding but the graph magnifies it, as a near tie can,
+// this says how an output differs. Otherwise it returns nothing.
+std::optional<std::string> verify(const Plan& plan, const Values& sources, const RunResult& run);
 
 }  // namespace shardplan

@@ -29,8 +29,17 @@ struct Call : NodeView {
   std::vector<Letter> inbox;  // From each of its peers.
 };
 
+// So many products of a [rows, inner] matrix and an [inner, columns] one.
+struct MatrixProduct {
+  int64_t count = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t inner = 1;
+};
+
 // What a node costs the busiest device.
 struct Work {
+  std::vector<MatrixProduct> products;
   double flops = 0;
   int64_t bytes = 0;  // Read and written.
   // From its peers: at most, and on average over uniform indices. These differ only where data is routed.

@@ -23,6 +23,8 @@ class Array {
   Array clone() const;
   // Same elements, another shape.
   void reshape(Shape shape);
+  // The elements from `first` on in another shape, without a copy. It must not outlive this array.
+  const Array view(Shape shape, int64_t first = 0) const;
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
@@ -45,6 +47,7 @@ class Array {
 
  private:
   struct Release {
+    bool is_borrowed;
     void operator()(std::byte* memory) const;
   };
 

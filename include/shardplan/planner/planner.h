@@ -6,6 +6,7 @@ namespace shardplan {
 
 enum class Search : uint8_t {
   kAuto,          // The fastest plan that fits.
+  kPropagate,     // The pins spread to the ops around them, as in MindSpore and XLA.
   kDataParallel,  // Ops without a strategy split the inputs' first dimension. MindSpore's semi_auto.
   kRandom,        // Any valid plan, by seed, to test the sharding rules.
 };

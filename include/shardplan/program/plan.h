@@ -15,7 +15,11 @@ struct Findings {
 
 // All that it takes to run a sharded graph, or to explain it.
 struct Plan {
+  Graph imported;
+  // That graph after its rewrites, which is what the program computes, and the imported tensor that each of
+  // its tensors equals, or -1.
   Graph graph;
+  std::vector<TensorId> origins;
   Cluster cluster;
   int64_t memory_limit = 0;
   Program program;

@@ -6,13 +6,14 @@
 namespace shardplan {
 
 // The totals, then the stored tensors, then each op with its layouts and each collective with its bytes.
-std::string plan_text(const Plan& plan, Notation notation = Notation::kNative);
+// In a long plan, repeated layers are folded into one unless `unfolded` is set.
+std::string plan_text(const Plan& plan, Notation notation = Notation::kNative, bool unfolded = false);
 
 // What a run adds to a plan's report.
 struct RunRecord {
   bool verified = false;
-  // Every instruction was right, but the graph magnified their rounding.
-  bool amplified = false;
+  // How an output differs, if every instruction was right but the graph magnified their rounding.
+  std::string magnified;
   int64_t peak_bytes = 0;
   int64_t received_bytes = 0;
   std::vector<std::string> seeded;

@@ -12,6 +12,8 @@ extern const Primitive kReshape, kTranspose, kTile;  // view.cc
 extern const Primitive kSlice, kConcat;              // splice.cc
 extern const Primitive kReduce, kCumSum;             // reduce.cc
 extern const Primitive kContract;                    // contract.cc
+extern const Primitive kAttention;                   // attention.cc
+extern const Primitive kExperts;                     // experts.cc
 extern const Primitive kRank, kUnpack, kSort;        // order.cc
 extern const Primitive kGather;                      // gather.cc
 extern const Primitive kScatter;                     // scatter.cc

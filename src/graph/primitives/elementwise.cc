@@ -30,20 +30,24 @@ Signature broadcasting(const NodeView& view, DType result) {
   return signature;
 }
 
-// Addends of both signs times infinity make NaN, so a pending sum may be scaled only by what is known to be
-// safe.
-bool is_safe_scale(const Tensor& tensor) {
+// Addends can be far larger than their sum, so scaling them up could overflow where the sum would not, and
+// infinities of both signs make NaN. Integers wrap, which is harmless.
+bool is_safe_scale(const Tensor& tensor, bool divides) {
   if (tensor.role != Role::kConstant || !tensor.value) return false;
-  return std::ranges::all_of(tensor.value->to_doubles(), [](double x) { return std::isfinite(x) && x != 0; });
+  if (!is_float(tensor.dtype())) return !divides;
+  return std::ranges::all_of(tensor.value->to_doubles(), [&](double x) {
+    const double factor = std::abs(divides ? 1 / x : x);
+    return factor > 0 && factor <= 1;
+  });
 }
 
 std::vector<std::vector<int>> linear_groups(const NodeView& view) {
   const std::string name = view.attributes().text("function");
-  if (name == "Add" || name == "Sub") return {{0, 1}};
+  // Two addends in float16 overflow too easily.
+  if ((name == "Add" || name == "Sub") && view.input(0).dtype() != DType::kFloat16) return {{0, 1}};
   if (name == "Neg") return {{0}};
-  const bool scales = name == "Mul" || (name == "Div" && is_float(view.input(0).dtype()));
-  if (scales && is_safe_scale(view.input(1))) return {{0}};
-  if (name == "Mul" && is_safe_scale(view.input(0))) return {{1}};
+  if ((name == "Mul" || name == "Div") && is_safe_scale(view.input(1), name == "Div")) return {{0}};
+  if (name == "Mul" && is_safe_scale(view.input(0), false)) return {{1}};
   return {};
 }
 

@@ -107,7 +107,7 @@ void price(const NodeView& view, const Sharding& sharding, Work& work) {
   work.bytes += rows - sharding.inputs[0].tile_size() * element;
   if (sharding.peers.empty()) return;
   work.received_bytes = rows;
-  work.expected_bytes = rows - rows / group_size(sharding.peers);
+  work.expected_bytes = rows - ceil_div(rows, group_size(sharding.peers));
 }
 
 }  // namespace
