@@ -20,7 +20,7 @@ if(SHARDPLAN_PLANNER)
   add_subdirectory(solver)
   add_subdirectory(kernels)
   # The upper layers are tested through specs that are planned and run.
-  set(WHOLE_PIPELINE shardplan::frontend shardplan::planner shardplan::executor)
+  set(WHOLE_PIPELINE shardplan::frontend shardplan::planner shardplan::executor shardplan::report)
   add_subdirectory(frontend)
   add_subdirectory(program)
   add_subdirectory(planner)

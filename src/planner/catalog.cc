@@ -51,6 +51,7 @@ const Port* Catalog::port(const std::vector<LayoutId>& layouts) {
   Port& made = entry->second;
   if (!is_new) return &made;
   made.layouts = layouts;
+  for (const LayoutId id : layouts) made.tiles.push_back(layout(id).tile_size());
   std::vector<LayoutId> sorted = layouts;
   std::ranges::sort(sorted);
   sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());

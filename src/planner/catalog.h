@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <unordered_map>
 
 #include "planner/factorings.h"
@@ -8,11 +9,13 @@
 namespace shardplan {
 
 using LayoutId = int;
+using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
 // The layout that a tensor has under each choice of one node of the cost graph.
 struct Port {
   std::vector<LayoutId> layouts;
-  // The same without repeats, and where each choice is in that list.
+  std::vector<int64_t> tiles;  // Their sizes on the fullest device, in elements.
+                               // The same without repeats, and where each choice is in that list.
   const Port* distinct = nullptr;
   std::vector<int> place;
 };

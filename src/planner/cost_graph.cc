@@ -5,34 +5,46 @@
 namespace shardplan {
 namespace {
 
-// Capped at nearly three hours, far below what the solver takes for forbidden.
-int64_t picoseconds(double seconds) { return static_cast<int64_t>(std::min(seconds * 1e12, 1e16)); }
+int64_t picoseconds(double seconds) { return static_cast<int64_t>(std::min(seconds * 1e12, kDearest)); }
 
 }  // namespace
 
+std::vector<int64_t> node_costs(const Graph& graph, const Flow& flow, const Event& event) {
+  // A reshape is free unless its input is needed again. Even then a redistribution may give it a buffer to
+  // take.
+  bool in_place = graph.nodes()[event.node].primitive->reinterprets;
+  if (in_place) {
+    const Copy& read = flow.copies[event.reads[0]];
+    for (int at = read.source; at >= 0; at = flow.copies[at].source)
+      in_place &= flow.copies[at].last <= read.born;
+  }
+  std::vector<int64_t> costs;
+  for (const double seconds : flow.candidates[event.node]->seconds)
+    costs.push_back(in_place ? 0 : picoseconds(seconds));
+  return costs;
+}
+
 CostGraph::CostGraph(Catalog& catalog, const Flow& flow, bool with_memory)
+    : CostGraph(catalog, flow, with_memory, std::nullopt) {}
+
+CostGraph::CostGraph(Catalog& catalog, const Flow& flow, bool with_memory, Deadline deadline)
     : catalog_(catalog), flow_(flow), with_memory_(with_memory) {
   for (const Event& event : flow.events) {
-    if (event.node >= 0) add_node_costs(event);
+    if (event.node >= 0) problem_.costs.push_back(node_costs(catalog.graph(), flow, event));
   }
   for (const Copy& copy : flow.copies) {
+    if (deadline && std::chrono::steady_clock::now() > *deadline) return;
     const Station station = stations_.emplace_back(station_for(copy));
     if (copy.source >= 0) connect(stations_[copy.source], station, copy.tensor);
     if (copy.node >= 0 && copy.node != station.node) require_equal(station, {copy.node, copy.port});
-    if (with_memory) hold(copy, station);
   }
+  if (with_memory) problem_.holds = holds();
 }
 
-void CostGraph::add_node_costs(const Event& event) {
-  bool in_place = catalog_.graph().nodes()[event.node].primitive->reinterprets;
-  if (in_place) {
-    const Copy& read = flow_.copies[event.reads[0]];
-    for (int at = read.source; at >= 0; at = flow_.copies[at].source)
-      in_place &= flow_.copies[at].last <= read.born;
-  }
-  std::vector<int64_t>& costs = problem_.costs.emplace_back();
-  for (const double seconds : flow_.candidates[event.node]->seconds)
-    costs.push_back(in_place ? 0 : picoseconds(seconds));
+std::optional<CostGraph> CostGraph::within(Deadline deadline, Catalog& catalog, const Flow& flow) {
+  CostGraph costs(catalog, flow, false, deadline);
+  if (costs.stations_.size() < flow.copies.size()) return std::nullopt;
+  return costs;
 }
 
 CostGraph::Station CostGraph::station_for(const Copy& copy) {
@@ -72,28 +84,25 @@ void CostGraph::require_equal(const Station& a, const Station& b) {
   }
 }
 
-void CostGraph::hold(const Copy& copy, const Station& station) {
-  std::vector<int64_t> bytes;
-  for (const LayoutId id : station.port->layouts) {
-    bytes.push_back(catalog_.layout(id).tile_size() * catalog_.graph()[copy.tensor].element.bytes());
+std::vector<solver::Problem::Hold> CostGraph::holds() const {
+  std::vector<solver::Problem::Hold> all;
+  for (size_t index = 0; index < stations_.size(); ++index) {
+    const Copy& copy = flow_.copies[index];
+    const Station& station = stations_[index];
+    // An alias costs nothing for as long as any copy that it may stand for is counted.
+    int covered = copy.born - 1;
+    for (int at = copy.source; at >= 0; at = flow_.copies[at].source)
+      covered = std::max(covered, flow_.copies[at].last);
+    covered = std::min(covered, copy.last);
+    std::vector<int64_t> bytes = station.port->tiles;
+    for (int64_t& count : bytes) count *= catalog_.graph()[copy.tensor].element.bytes();
+    // Times start at 0, so each is its event's number plus one.
+    if (covered < copy.last) all.push_back({station.node, covered + 2, copy.last + 2, bytes});
+    if (!station.may_alias) continue;
+    for (size_t alias = 1; alias < bytes.size(); alias += 2) bytes[alias] = 0;
+    all.push_back({station.node, copy.born + 1, covered + 2, std::move(bytes)});
   }
-  // An alias costs nothing for as long as any copy that it may stand for is counted.
-  int covered = copy.born - 1;
-  for (int at = copy.source; at >= 0; at = flow_.copies[at].source)
-    covered = std::max(covered, flow_.copies[at].last);
-  covered = std::min(covered, copy.last);
-  // Times start at 0, so each is its event's number plus one.
-  if (covered < copy.last) problem_.holds.push_back({station.node, covered + 2, copy.last + 2, bytes});
-  if (!station.may_alias) return;
-  for (size_t alias = 1; alias < bytes.size(); alias += 2) bytes[alias] = 0;
-  problem_.holds.push_back({station.node, copy.born + 1, covered + 2, std::move(bytes)});
-}
-
-void CostGraph::restrict(int node, int candidate) {
-  std::vector<int64_t>& costs = problem_.costs[node];
-  const int64_t kept = costs[candidate];
-  std::ranges::fill(costs, solver::kForbidden);
-  costs[candidate] = kept;
+  return all;
 }
 
 Decision CostGraph::decode(const std::vector<int>& choice) const {

@@ -5,6 +5,12 @@
 
 namespace shardplan {
 
+// Any one cost is capped at nearly three hours, far below what the solver takes for forbidden.
+inline constexpr double kDearest = 1e16;
+
+// Of each candidate of the node that an event runs, in picoseconds.
+std::vector<int64_t> node_costs(const Graph& graph, const Flow& flow, const Event& event);
+
 // A Flow as a problem for the solver, in picoseconds. Its first nodes are the graph's; the rest are copies.
 //
 // Without memory, a node's choice sets the layouts that it reads, which keeps the problem small. With memory,
@@ -13,10 +19,12 @@ namespace shardplan {
 class CostGraph {
  public:
   CostGraph(Catalog& catalog, const Flow& flow, bool with_memory);
+  // Without memory. Nothing if pricing its edges runs past the deadline.
+  static std::optional<CostGraph> within(Deadline deadline, Catalog& catalog, const Flow& flow);
 
   solver::Problem& problem() { return problem_; }
-  // Leaves a node of the graph this candidate alone.
-  void restrict(int node, int candidate);
+  // Without memory, the problem has none of these, and they leave out all that may be an alias.
+  std::vector<solver::Problem::Hold> holds() const;
   Decision decode(const std::vector<int>& choice) const;
 
  private:
@@ -28,11 +36,10 @@ class CostGraph {
     bool may_alias = false;
   };
 
-  void add_node_costs(const Event& event);
+  CostGraph(Catalog& catalog, const Flow& flow, bool with_memory, Deadline deadline);
   Station station_for(const Copy& copy);
   void connect(const Station& from, const Station& to, TensorId tensor);
   void require_equal(const Station& a, const Station& b);
-  void hold(const Copy& copy, const Station& station);
 
   Catalog& catalog_;
   const Flow& flow_;

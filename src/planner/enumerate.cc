@@ -9,6 +9,7 @@ namespace {
 
 // An edge's table grows with the square of this.
 constexpr double kMostAssignments = 800;
+constexpr int kMostWithParts = 100;
 constexpr int kAllOfIt = -1;
 
 // Something that axes can split.
@@ -36,6 +37,11 @@ class Enumerator {
   }
 
   std::vector<Sharding> run() {
+    // Parts of axes multiply the candidates. Where they get too many, only the last axis is cut.
+    is_counting_ = true;
+    place_from(0);
+    cuts_freely_ = count_ <= kMostWithParts;
+    is_counting_ = false;
     place_from(0);
     return std::move(found_);
   }
@@ -77,9 +83,13 @@ class Enumerator {
     place(freedom_.axes[next], next + 1);
   }
 
-  void place(DeviceAxis axis, size_t next) {
+  void place(DeviceAxis axis, size_t next, int64_t cut_from = 0) {
+    if (is_counting_ && count_ > kMostWithParts) return;
     place_from(next);
+    const bool may_cut = cuts_freely_ || (cut_from == 0 && next == freedom_.axes.size());
     for (Slot& slot : slots_) {
+      // The rest of that one axis then goes only to another small piece, as from key heads to their groups.
+      if (!cuts_freely_ && cut_from > 0 && slot.size >= cut_from) continue;
       const int64_t room = ceil_div(slot.size, group_size(slot.axes)), part = std::gcd(room, axis.count);
       if (takes(slot, axis)) {
         slot.axes.push_back(axis);
@@ -87,9 +97,9 @@ class Enumerator {
         slot.axes.pop_back();
       }
       const DeviceAxis minor = {axis.stride, axis.count / part}, major = {minor.span(), part};
-      if (slot.size < axis.count && part > 1 && takes(slot, major)) {
+      if (may_cut && slot.size < axis.count && part > 1 && takes(slot, major)) {
         slot.axes.push_back(major);
-        place(minor, next);
+        place(minor, next, axis.count);
         slot.axes.pop_back();
       }
     }
@@ -106,6 +116,7 @@ class Enumerator {
 
   // Axes that share a slot go in the mesh's order, and in its reverse.
   void finish() {
+    if (is_counting_) return void(++count_);
     emit();
     if (std::ranges::none_of(slots_, [](const Slot& slot) { return slot.axes.size() > 1; })) return;
     const auto reverse = [&] {
@@ -162,6 +173,9 @@ class Enumerator {
   Assignment assignment_;
   std::vector<Slot> slots_;
   std::vector<Sharding> found_;
+  bool is_counting_ = false;
+  int count_ = 0;
+  bool cuts_freely_ = true;
 };
 
 }  // namespace

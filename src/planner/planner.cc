@@ -1,6 +1,7 @@
 #include "shardplan/planner/planner.h"
 
 #include <algorithm>
+#include <future>
 #include <random>
 
 #include "common/fail.h"
@@ -15,13 +16,23 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kSearchNames = {"auto", "propagate", "data-parallel", "random"};
 
-// One axis, and every way to have two. Within a node their order makes no difference.
+// One axis, and the ways to have two whose minor axis lies within a node or is made of a few whole nodes.
+// Within one node their order makes no difference. The likeliest come first.
 std::vector<Mesh> meshes_of(int64_t devices, const Cluster& cluster) {
-  std::vector<Mesh> meshes = {Mesh({{"x", devices}})};
-  for (int64_t major = 2; major <= devices / 2; ++major) {
-    if (devices % major != 0 || (devices <= cluster.node_size() && major > devices / major)) continue;
-    meshes.push_back(Mesh({{"x", major}, {"y", devices / major}}));
+  const int64_t node = cluster.node_size();
+  std::vector<int64_t> minors;
+  for (int64_t minor = 2; minor <= devices / 2; ++minor) {
+    const int64_t major = devices / minor;
+    const bool spans_few_nodes = minor % node == 0 && minor <= std::max(major, 2 * node);
+    if (devices % minor == 0 && (devices <= node ? minor >= major : minor <= node || spans_few_nodes))
+      minors.push_back(minor);
   }
+  std::ranges::sort(minors, {},
+                    [&](int64_t minor) { return std::pair(minor > node, std::abs(minor - node)); });
+  std::vector<Mesh> meshes;
+  meshes.reserve(minors.size() + 1);
+  for (const int64_t minor : minors) meshes.push_back(Mesh({{"x", devices / minor}, {"y", minor}}));
+  meshes.insert(devices <= node ? meshes.begin() : meshes.end(), Mesh({{"x", devices}}));
   return meshes;
 }
 
@@ -63,22 +74,14 @@ std::vector<std::string> fill_in_defaults(const Graph& graph, PlanOptions& optio
   return assumptions;
 }
 
-bool is_better(const Outcome& a, const Outcome& b) {
-  if (a.fits != b.fits) return a.fits;
-  // Rounding must not make a mesh of more axes look faster.
-  return a.fits ? a.forecast.seconds < b.forecast.seconds * (1 - 1e-9)
-                : a.forecast.peak_bytes < b.forecast.peak_bytes;
-}
-
 std::string explain_misfit(const Graph& graph, const Outcome& smallest, const PlanOptions& options,
                            bool proven) {
   const int64_t needed = smallest.forecast.peak_bytes;
   std::string message = fmt::format(
-      "{} {} per device on {}. The {} needs {} ({} bytes), and its largest tensors at that peak are:",
+      "{} {} per device on {}. The smallest plan found needs {} ({} bytes), and its largest tensors at that "
+      "peak are:",
       proven ? "no plan fits in" : "no plan was found that fits in", format_bytes(*options.memory_bytes),
-      count_of(smallest.program.mesh.size(), "device"),
-      options.search == Search::kRandom ? "random plan" : "smallest plan found", format_bytes(needed),
-      needed);
+      count_of(smallest.program.mesh.size(), "device"), format_bytes(needed), needed);
   constexpr size_t kShown = 5;
   for (size_t i = 0; i < std::min(kShown, smallest.forecast.live_at_peak.size()); ++i) {
     const Buffer& buffer = smallest.program.buffers[smallest.forecast.live_at_peak[i]];
@@ -95,28 +98,43 @@ Outcome search(const Graph& graph, const PlanOptions& options) {
   std::vector<Mesh> meshes =
       options.mesh ? std::vector{*options.mesh} : meshes_of(*options.devices, *options.cluster);
   if (options.search == Search::kRandom) meshes = {meshes[std::mt19937_64(~options.seed)() % meshes.size()]};
-  if (options.search != Search::kAuto) meshes.resize(1);
+  if (!options.mesh && (options.search == Search::kPropagate || options.search == Search::kDataParallel))
+    meshes = {Mesh({{"x", meshes[0].size()}})};
   const std::vector<const Pin*> matched = match_pins(graph);
   const Factorings factorings(graph);
 
   std::optional<Outcome> best;
   bool proven = true;
-  for (size_t index = 0; index < meshes.size(); ++index) {
+  const auto search_at = [&](size_t index, Deadline deadline, std::optional<double> seconds_to_beat) {
+    Catalog catalog(graph, factorings, meshes[index], *options.cluster, options.portable);
+    Pins pins = resolve_pins(graph, matched, meshes[index], options.mesh.has_value());
+    return search_mesh(catalog, std::move(pins), options, deadline, seconds_to_beat);
+  };
+  // Meshes go in pairs, whatever the number of cores, so that the answer does not depend on it.
+  constexpr size_t kAtOnce = 2;
+  for (size_t first = 0; first < meshes.size(); first += kAtOnce) {
+    const size_t end = std::min(meshes.size(), first + kAtOnce);
     Deadline deadline;
     if (options.time_limit_seconds) {
       constexpr double kLongest = 1e9;
       const std::chrono::duration<double> all(std::min(*options.time_limit_seconds, kLongest));
-      if (best && Clock::now() > start + all) {
+      deadline = start + std::chrono::duration_cast<Clock::duration>(all);
+      if (best && Clock::now() > *deadline) {
         proven = false;
         break;
       }
-      deadline = start + std::chrono::duration_cast<Clock::duration>(all * (index + 1) / meshes.size());
     }
-    Catalog catalog(graph, factorings, meshes[index], *options.cluster, options.portable);
-    Outcome outcome = search_mesh(
-        catalog, resolve_pins(graph, matched, meshes[index], options.mesh.has_value()), options, deadline);
-    proven &= outcome.proven_not_to_fit;
-    if (!best || is_better(outcome, *best)) best = std::move(outcome);
+    const auto to_beat = best && best->fits ? std::optional(best->forecast.seconds) : std::nullopt;
+    std::vector<std::future<std::optional<Outcome>>> searches;
+    for (size_t index = first; index < end; ++index) {
+      searches.push_back(std::async(index == first ? std::launch::deferred : std::launch::async, search_at,
+                                    index, deadline, to_beat));
+    }
+    for (auto& running : searches) {
+      std::optional<Outcome> outcome = running.get();
+      proven &= outcome && outcome->proven_not_to_fit;
+      if (outcome && (!best || is_better(*outcome, *best))) best = std::move(outcome);
+    }
   }
   if (!best->fits) throw Failure(explain_misfit(graph, *best, options, proven));
   return *std::move(best);

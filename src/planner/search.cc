@@ -4,122 +4,213 @@
 #include <random>
 
 #include "planner/candidates.h"
-#include "planner/cost_graph.h"
 #include "planner/propagate.h"
-#include "shardplan/solver/solver.h"
+#include "planner/shortlist.h"
 
 namespace shardplan {
 namespace {
 
-// The solver stops this close to its bound.
-constexpr double kGoodEnough = 1e-3;
+// How close to their bounds the solver stops, and a plan from a shortlist is accepted.
+constexpr double kSolverGap = 1e-3, kShortlistGap = 1e-2;
 constexpr int kMostTightenings = 6;
+// A problem with no more table entries than this, over all its edges, is solved whole under a memory limit.
+constexpr int64_t kFewEntries = 400'000;
+
+int64_t entries_of(const solver::Problem& problem) {
+  int64_t entries = 0;
+  for (const auto& edge : problem.edges) entries += std::ssize(problem.tables[edge.table]);
+  return entries;
+}
 
 class MeshSearch {
  public:
-  MeshSearch(Catalog& catalog, Pins pins, const PlanOptions& options, Deadline deadline)
-      : catalog_(catalog), options_(options), deadline_(deadline) {
-    std::vector<Sharding> dictated;
-    if (options.search == Search::kPropagate) dictated = propagate(catalog.graph(), catalog.mesh(), pins);
-    if (options.search == Search::kDataParallel) dictated = data_parallel(catalog.graph(), catalog.mesh());
-    flow_ = trace_flow(catalog, pins, choose_candidates(catalog, pins, dictated));
-    for (int node = 0; node < std::ssize(dictated); ++node) {
-      const std::vector<Sharding>& all = flow_.candidates[node]->shardings;
-      const auto found = std::ranges::find(all, dictated[node]);
-      if (found != all.end() && !pins.nodes.contains(node))
-        restrictions_[node] = static_cast<int>(found - all.begin());
-    }
+  MeshSearch(Catalog& catalog, Pins pins, const PlanOptions& options, Deadline deadline,
+             std::optional<double> seconds_to_beat)
+      : catalog_(catalog),
+        pins_(std::move(pins)),
+        options_(options),
+        limit_(*options.memory_bytes),
+        deadline_(deadline),
+        random_(options.seed) {
+    if (seconds_to_beat) cutoff_ = static_cast<solver::Total>(*seconds_to_beat * 1e12 * (1 - kSolverGap));
   }
 
-  Outcome run() {
+  std::optional<Outcome> run() {
+    const bool is_dictated =
+        options_.search == Search::kPropagate || options_.search == Search::kDataParallel;
+    const std::vector<Sharding> dictated = is_dictated ? dictate() : std::vector<Sharding>();
+    const Flow flow = trace_flow(catalog_, pins_, choose_candidates(catalog_, pins_, dictated));
+    for (const Event& event : flow.events) {
+      if (event.node >= 0) bound_ += std::ranges::min(node_costs(catalog_.graph(), flow, event));
+    }
     // Most plans fit as they are, and the problem is much smaller without memory.
-    CostGraph unlimited(catalog_, flow_, false);
-    solver::Solution solution = solve(unlimited);
-    bound_ = solution.lower_bound;
-    if (options_.search == Search::kRandom) solution = draw(unlimited.problem());
-    if (restrict(unlimited)) solution = solve(unlimited);
-    Outcome outcome = realize(unlimited, solution);
-    return outcome.fits || options_.search == Search::kRandom ? outcome : fit(std::move(outcome));
+    std::optional<CostGraph> costs = CostGraph::within(deadline_, catalog_, flow);
+    if (!costs) return measured(plan_within(only(dictate(), flow)));
+    const solver::Solution unlimited = solve(costs->problem());
+    bound_ = std::max(bound_, unlimited.lower_bound);
+    if (bound_ >= cutoff_) return std::nullopt;
+    if (is_dictated) return measured(plan_within(only(dictated, flow)));
+    if (options_.search == Search::kRandom) return measured(draw(flow, *costs));
+
+    Outcome outcome = realize(flow, *costs, unlimited.choice);
+    if (outcome.fits) return measured(std::move(outcome));
+    if (entries_of(costs->problem()) <= kFewEntries) return measured(fit(flow, true));
+    return fit_large(flow, *costs, unlimited);
   }
 
  private:
-  solver::Solution solve(CostGraph& costs) const {
-    solver::Options settings{.gap = kGoodEnough};
+  std::vector<Sharding> dictate() const {
+    return options_.search == Search::kDataParallel ? data_parallel(catalog_.graph(), catalog_.mesh())
+                                                    : propagate(catalog_.graph(), catalog_.mesh(), pins_);
+  }
+
+  // Leaves each node the one sharding, unless a strategy or an option says otherwise.
+  std::vector<const Candidates*> only(const std::vector<Sharding>& shardings, const Flow& flow) const {
+    std::vector<const Candidates*> lists = flow.candidates;
+    for (int node = 0; node < std::ssize(lists); ++node) {
+      const Candidates* one = catalog_.with(catalog_.graph().nodes()[node], nullptr, {shardings[node]});
+      if (!pins_.nodes.contains(node) && !one->shardings.empty()) lists[node] = one;
+    }
+    return lists;
+  }
+
+  solver::Solution solve(const solver::Problem& problem) const {
+    solver::Options settings{.gap = kSolverGap};
     if (deadline_) {
       // Half of what is left, since more solves may follow.
       const std::chrono::duration<double> left = *deadline_ - std::chrono::steady_clock::now();
       settings.time_limit_seconds = std::max(left.count() / 2, 0.0);
     }
-    return solver::solve(costs.problem(), settings);
+    return solver::solve(problem, settings);
   }
 
-  solver::Solution draw(const solver::Problem& problem) const {
-    std::mt19937_64 random(options_.seed);
-    solver::Solution drawn;
-    for (const std::vector<int64_t>& costs : problem.costs) {
-      drawn.cost += costs[drawn.choice.emplace_back(random() % costs.size())];
-    }
-    for (const auto& [u, v, table] : problem.edges) {
-      drawn.cost += problem.tables[table][drawn.choice[u] * problem.costs[v].size() + drawn.choice[v]];
-    }
-    return drawn;
-  }
-
-  bool restrict(CostGraph& costs) const {
-    for (const auto& [node, candidate] : restrictions_) costs.restrict(node, candidate);
-    return !restrictions_.empty();
-  }
-
-  Outcome realize(const CostGraph& costs, const solver::Solution& solution) const {
-    Outcome outcome{lower(catalog_, flow_, costs.decode(solution.choice))};
+  Outcome realize(const Flow& flow, const CostGraph& costs, const std::vector<int>& choice) const {
+    Outcome outcome{lower(catalog_, flow, costs.decode(choice))};
     outcome.forecast = forecast(catalog_.graph(), outcome.program, *options_.cluster);
-    outcome.fits = outcome.forecast.peak_bytes <= *options_.memory_bytes;
-    if (solution.cost > bound_)
-      outcome.gap = static_cast<double>(solution.cost - bound_) / static_cast<double>(solution.cost);
+    outcome.fits = outcome.forecast.peak_bytes <= limit_;
     return outcome;
   }
 
-  // The solver counts memory a little low, so the limit is tightened until the real program fits.
-  Outcome fit(Outcome smallest) {
-    CostGraph costs(catalog_, flow_, true);
-    const bool restricted = restrict(costs);
-    bool proven = false;
-    const auto attempt = [&](int64_t limit) {
-      costs.problem().memory_limit = limit;
-      const solver::Solution solution = solve(costs);
-      if (limit == *options_.memory_bytes) {
-        proven = solution.proven_infeasible;
-        if (solution.fits && !restricted) bound_ = std::max(bound_, solution.lower_bound);
-      }
-      Outcome outcome = realize(costs, solution);
-      const int64_t excess = outcome.forecast.peak_bytes - *options_.memory_bytes;
-      if (outcome.forecast.peak_bytes < smallest.forecast.peak_bytes) smallest = std::move(outcome);
-      return solution.fits ? std::max<int64_t>(0, solution.peak - excess) : 0;
-    };
-    int64_t limit = *options_.memory_bytes;
-    for (int round = 0; round < kMostTightenings && limit > 0 && !smallest.fits; ++round)
-      limit = attempt(limit);
-    if (smallest.fits) return smallest;
-
-    // What a limit of 0 finds is found again by a later call with that much memory, so it is safe to suggest.
-    smallest.forecast.peak_bytes = INT64_MAX;
-    attempt(0);
-    smallest.proven_not_to_fit = proven;
-    return smallest;
+  Outcome measured(Outcome outcome) const {
+    // The solver's costs are rounded to picoseconds.
+    constexpr double kRounding = 1e-6;
+    const double gap = outcome.forecast.seconds > 0
+                           ? 1 - static_cast<double>(bound_) / (outcome.forecast.seconds * 1e12)
+                           : 0;
+    outcome.gap = gap > kRounding ? gap : 0;
+    outcome.proven_not_to_fit = proven_not_to_fit_;
+    return outcome;
   }
 
+  // The best plan from just these candidates.
+  Outcome plan_within(std::vector<const Candidates*> candidates) {
+    const Flow flow = trace_flow(catalog_, pins_, std::move(candidates));
+    CostGraph costs(catalog_, flow, false);
+    Outcome outcome = realize(flow, costs, solve(costs.problem()).choice);
+    return outcome.fits ? outcome : fit(flow, false);
+  }
+
+  // If the plan that is drawn is too large, random costs pick among those that fit.
+  Outcome draw(const Flow& flow, CostGraph& costs) {
+    std::vector<int> choice;
+    for (const std::vector<int64_t>& options : costs.problem().costs)
+      choice.push_back(static_cast<int>(random_() % options.size()));
+    Outcome outcome = realize(flow, costs, choice);
+    return outcome.fits ? outcome : fit(flow, false);
+  }
+
+  // The solver counts memory a little low, so the limit is tightened until the real program fits.
+  std::optional<Outcome> tighten(const Flow& flow, CostGraph& costs, bool has_every_candidate) {
+    int64_t limit = limit_;
+    for (int round = 0; round < kMostTightenings; ++round) {
+      costs.problem().memory_limit = limit;
+      const solver::Solution solution = solve(costs.problem());
+      const bool fits = solution.fits && solution.cost < solver::kForbidden;
+      if (round == 0 && has_every_candidate) {
+        proven_not_to_fit_ = solution.proven_infeasible || solution.lower_bound >= solver::kForbidden;
+        if (fits) bound_ = std::max(bound_, solution.lower_bound);
+      }
+      if (!fits) break;
+      Outcome outcome = realize(flow, costs, solution.choice);
+      if (outcome.fits) return outcome;
+      limit = std::max<int64_t>(0, solution.peak - (outcome.forecast.peak_bytes - limit_));
+    }
+    return std::nullopt;
+  }
+
+  // It does not depend on the limit, so a later call with that much memory finds it again.
+  Outcome smallest(const Flow& flow, CostGraph& costs) const {
+    costs.problem().memory_limit = 0;
+    return realize(flow, costs, solve(costs.problem()).choice);
+  }
+
+  Outcome fit(const Flow& flow, bool has_every_candidate) {
+    CostGraph costs(catalog_, flow, true);
+    for (size_t node = 0; options_.search == Search::kRandom && node < flow.candidates.size(); ++node) {
+      constexpr uint64_t kMostNoise = 100'000'000;
+      for (int64_t& cost : costs.problem().costs[node]) cost += static_cast<int64_t>(random_() % kMostNoise);
+    }
+    std::optional<Outcome> outcome = tighten(flow, costs, has_every_candidate);
+    return outcome ? *std::move(outcome) : smallest(flow, costs);
+  }
+
+  std::optional<Outcome> fit_large(const Flow& flow, CostGraph& unlimited_costs,
+                                   const solver::Solution& unlimited) {
+    Shortlist shortlist(unlimited_costs, unlimited,
+                        [&](const solver::Problem& problem) { return solve(problem); });
+    const auto on_shortlist = [&](const auto& search) {
+      const Flow few = trace_flow(catalog_, pins_, shortlist.candidates(catalog_, flow));
+      CostGraph costs(catalog_, few, true);
+      return search(few, costs);
+    };
+    std::optional<Outcome> best;
+    proven_not_to_fit_ = shortlist.least_bytes() > limit_;
+    if (!proven_not_to_fit_) {
+      bound_ = std::max(bound_, shortlist.search(limit_, cutoff_));
+      if (bound_ >= cutoff_) return std::nullopt;
+      best = on_shortlist([&](const Flow& few, CostGraph& costs) { return tighten(few, costs, false); });
+      // Beside a mesh that already has a plan, only a promising one is worth the whole search.
+      const bool has_rival = cutoff_ != kNoCutoff;
+      if (best && measured(*best).gap <= kShortlistGap) return measured(*std::move(best));
+      if (has_rival && (!best || static_cast<solver::Total>(best->forecast.seconds * 1e12) >= cutoff_))
+        return std::nullopt;
+      if (!deadline_ || std::chrono::steady_clock::now() < *deadline_) {
+        CostGraph costs(catalog_, flow, true);
+        std::optional<Outcome> thorough = tighten(flow, costs, true);
+        if (thorough && (!best || is_better(*thorough, *best))) best = std::move(thorough);
+      }
+    }
+    if (!best) {
+      shortlist.keep_smallest();
+      best = on_shortlist([&](const Flow& few, CostGraph& costs) { return smallest(few, costs); });
+    }
+    return measured(*std::move(best));
+  }
+
+  static constexpr solver::Total kNoCutoff = solver::Total{1} << 100;
+
   Catalog& catalog_;
+  Pins pins_;
   const PlanOptions& options_;
+  int64_t limit_;
   Deadline deadline_;
-  Flow flow_;
-  std::map<int, int> restrictions_;
-  solver::Total bound_ = 0;
+  std::mt19937_64 random_;
+  solver::Total cutoff_ = kNoCutoff;
+  solver::Total bound_ = 0;  // On every plan that fits, in picoseconds.
+  bool proven_not_to_fit_ = false;
 };
 
 }  // namespace
 
-Outcome search_mesh(Catalog& catalog, Pins pins, const PlanOptions& options, Deadline deadline) {
-  return MeshSearch(catalog, std::move(pins), options, deadline).run();
+bool is_better(const Outcome& a, const Outcome& b) {
+  // Rounding must not make an equal plan look faster.
+  return a.fits && b.fits ? a.forecast.seconds < b.forecast.seconds * (1 - 1e-9)
+                          : a.forecast.peak_bytes < b.forecast.peak_bytes;
+}
+
+std::optional<Outcome> search_mesh(Catalog& catalog, Pins pins, const PlanOptions& options, Deadline deadline,
+                                   std::optional<double> seconds_to_beat) {
+  return MeshSearch(catalog, std::move(pins), options, deadline, seconds_to_beat).run();
 }
 
 }  // namespace shardplan

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <chrono>
-
 #include "planner/catalog.h"
 #include "planner/pins.h"
 #include "shardplan/planner/planner.h"
@@ -17,8 +15,10 @@ struct Outcome {
   bool proven_not_to_fit = false;
 };
 
-using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+bool is_better(const Outcome& a, const Outcome& b);
 
-Outcome search_mesh(Catalog& catalog, Pins pins, const PlanOptions& options, Deadline deadline);
+// Returns nothing once it is clear that no plan on this mesh is much faster than `seconds_to_beat`.
+std::optional<Outcome> search_mesh(Catalog& catalog, Pins pins, const PlanOptions& options, Deadline deadline,
+                                   std::optional<double> seconds_to_beat);
 
 }  // namespace shardplan

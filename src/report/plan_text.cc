@@ -33,7 +33,7 @@ std::string summary(const Plan& plan, const Forecast& forecast) {
 }
 
 // Plans with no more ops or stored tensors than this are shown in full.
-constexpr size_t kShortEnough = 40;
+constexpr size_t kFewOps = 150, kFewTensors = 40;
 
 using Row = std::vector<std::string>;
 
@@ -79,7 +79,7 @@ class Listing {
         unfolded_(unfolded) {}
 
   std::string stored(const std::vector<BufferId>& buffers) const {
-    const bool folds = !unfolded_ && buffers.size() > kShortEnough;
+    const bool folds = !unfolded_ && buffers.size() > kFewTensors;
     Tally tally;
     for (const BufferId id : buffers) {
       const Tensor& tensor = tensor_of(id);
@@ -105,9 +105,10 @@ class Listing {
         add_node(instruction, cost);
       }
     }
+    const bool folds = !unfolded_ && entries_.size() > kFewOps;
+    if (folds) join_minor_ops();
     std::vector<size_t> kinds;
     for (const Entry& entry : entries_) kinds.push_back(std::hash<std::string>()(entry.kind));
-    const bool folds = !unfolded_ && entries_.size() > kShortEnough;
     const std::vector<Stretch> stretches =
         folds ? find_repeats(kinds) : std::vector{Stretch{0, kinds.size(), kinds.size()}};
     Table table;
@@ -116,33 +117,62 @@ class Listing {
   }
 
  private:
-  // One op, and the steps before it.
-  struct Entry {
-    std::string kind;  // What it does to which shapes, whatever their names and layouts.
-    std::vector<std::pair<std::string, Row>> steps;
-    Row row;
-  };
-
   struct Operands {
     std::vector<std::string> names;
     std::vector<std::string> layouts;
   };
 
+  // One op, and the steps before it.
+  struct Entry {
+    std::string kind;  // What it does to which shapes, whatever their names and layouts.
+    std::vector<std::pair<std::string, Row>> steps;
+    std::string call;
+    std::string layouts;
+    double seconds = 0;
+    bool multiplies = false;
+    // For a run of ops that share a line.
+    std::vector<std::string> types;
+    Operands results;
+  };
+
+  
+
   const Tensor& tensor_of(BufferId id) const { return graph_[program_.buffers[id].tensor]; }
   std::string layout_of(BufferId id) const { return to_string(program_.buffers[id].layout, notation_); }
+
+  // Each run of ops between two matrix products becomes one entry.
+  void join_minor_ops() {
+    std::vector<Entry> joined;
+    for (Entry& entry : entries_) {
+      if (joined.empty() || joined.back().multiplies || entry.multiplies || entry.call.empty()) {
+        joined.push_back(std::move(entry));
+        continue;
+      }
+      Entry& run = joined.back();
+      run.kind += entry.kind;
+      run.seconds += entry.seconds;
+      run.types.push_back(entry.types[0]);
+      run.steps.insert(run.steps.end(), entry.steps.begin(), entry.steps.end());
+      constexpr size_t kNamed = 3;
+      run.call = fmt::format("{} = {} ops: {}{}", fmt::join(entry.results.names, ", "), run.types.size(),
+                             fmt::join(std::span(run.types).first(std::min(kNamed, run.types.size())), " "), run.types.size() > kNamed ? " ..." : "");
+      run.layouts = fmt::format("-> {}", fmt::join(entry.results.layouts, " "));
+    }
+    entries_ = std::move(joined);
+  }
 
   void write(const Stretch& stretch, Table& table) const {
     const size_t length = stretch.end - stretch.begin;
     if (length > stretch.period) {
-      table.add({fmt::format("-- {} that repeat {} times --", count_of(stretch.period, "op"),
-                             ceil_div(length, stretch.period))});
+      table.add({fmt::format("-- repeated {} times --", ceil_div(length, stretch.period))});
     }
     for (size_t first = stretch.begin; first < stretch.begin + stretch.period; ++first) {
       Tally steps, ops;
       for (size_t at = first; at < stretch.end; at += stretch.period) {
         for (const auto& [kind, row] : entries_[at].steps)
           steps.add(length > stretch.period ? kind : row[0], row);
-        if (!entries_[at].row.empty()) ops.add("", entries_[at].row);
+        const Entry& entry = entries_[at];
+        if (!entry.call.empty()) ops.add("", {entry.call, entry.layouts, format_seconds(entry.seconds), ""});
       }
       steps.write(table);
       ops.write(table);
@@ -185,16 +215,18 @@ class Listing {
     if (cost.collective) add_step(*cost.collective, compute.sharding.peers, instruction, cost, "");
     note(instruction.inputs, op, false, inputs_);
     note(instruction.outputs, op, true, outputs_);
-    seconds_ += cost.seconds;
+    Entry& entry = entries_.back();
+    entry.seconds += cost.seconds;
+    entry.multiplies |= !work_of({graph_, graph_.nodes()[compute.node]}, compute.sharding).products.empty();
     if (compute.node + 1 < std::ssize(graph_.nodes()) && graph_.nodes()[compute.node + 1].op == op) return;
 
     const std::string& type = graph_.ops()[op].type;
     inputs_.layouts.emplace_back("->");
-    entries_.back().kind += type;
-    entries_.back().row = {
-        fmt::format("{} = {}({})", fmt::join(outputs_.names, ", "), type, fmt::join(inputs_.names, ", ")),
-        fmt::format("{} {}", fmt::join(inputs_.layouts, " "), fmt::join(outputs_.layouts, " ")),
-        format_seconds(std::exchange(seconds_, 0)), ""};
+    entry.kind += type;
+    entry.types = {type};
+    entry.call = fmt::format("{} = {}({})", fmt::join(outputs_.names, ", "), type, fmt::join(inputs_.names, ", "));
+    entry.layouts = fmt::format("{} {}", fmt::join(inputs_.layouts, " "), fmt::join(outputs_.layouts, " "));
+    entry.results = outputs_;
     entries_.emplace_back();
     inputs_ = outputs_ = {};
   }
@@ -208,7 +240,7 @@ class Listing {
   // Of the op so far.
   Operands inputs_;
   Operands outputs_;
-  double seconds_ = 0;
+  
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "graphs.h"
 #include "planner/candidates.h"
 #include "planner/flow.h"
+#include "shardplan/report/report.h"
 
 namespace shardplan {
 namespace {
@@ -83,6 +84,49 @@ TEST(Search, DataParallelSplitsOnlyTheBatchAndItsGapIsHonest) {
   EXPECT_EQ(to_string(home(planned, "h")), "[dp.tp,-]");
   EXPECT_EQ(to_string(home(planned, "up")), "[-,-]");
   EXPECT_NEAR(planned.forecast().seconds * (1 - planned.findings.gap), best, 2e-3 * best);
+}
+
+TEST(Search, PropagationSpreadsPinsBothWaysAndInventsNothing) {
+  PlanOptions options = on("dp=2,tp=2,spare=2", {{"y", "[dp,-]"}, {"up", "[-,tp]"}});
+  options.search = Search::kPropagate;
+  const Plan planned = plan_spec(mlp(8, 16), options);
+  run_checked(planned);
+  EXPECT_EQ(to_string(home(planned, "a")), "[dp,-]");
+  EXPECT_EQ(to_string(home(planned, "r")), "[dp,tp]");
+  EXPECT_EQ(to_string(home(planned, "down")), "[tp,-]");
+  EXPECT_EQ(planned.forecast().collectives, 1);
+}
+
+TEST(Search, ARandomPlanKeepsToTheMemory) {
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    PlanOptions options = at_random(on("x=4"), seed);
+    options.memory_bytes = 48 << 10;
+    EXPECT_LE(run_checked(plan_spec(mlp(8, 64), options)).peak_bytes, 48 << 10);
+  }
+}
+
+TEST(Search, WithNoTimeAtAllThereIsStillAPlanAndAValidGap) {
+  PlanOptions options = on("dp=2,tp=4");
+  const double best = plan_spec(mlp(8, 8192), options).forecast().seconds;
+  options.time_limit_seconds = 0;
+  const Plan hurried = plan_spec(mlp(8, 8192), options);
+  check_program(hurried.graph, hurried.program);
+  EXPECT_LE(hurried.forecast().seconds * (1 - hurried.findings.gap), best);
+}
+
+TEST(Search, RepeatedLayersAreFoldedInTheText) {
+  std::vector<std::string> nodes;
+  std::string parameters;
+  for (int layer = 0; layer < 100; ++layer) {
+    nodes.push_back(node("MatMul", fmt::format("h{0} layers.{0}.w", layer), fmt::format("m{}", layer)));
+    nodes.push_back(node("Relu", fmt::format("m{}", layer), fmt::format("h{}", layer + 1)));
+    parameters += fmt::format(R"({}"layers.{}.w": {{"shape": [8, 8]}})", layer == 0 ? "" : ",", layer);
+  }
+  const Plan planned = plan_spec(spec("h0:4,8", nodes, "\"parameters\": {" + parameters + "}"), on("x=2"));
+  const std::string text = plan_text(planned);
+  EXPECT_THAT(text, AllOf(HasSubstr("-- repeated 100 times --"), testing::ContainsRegex("layers.0.w .* x100")));
+  EXPECT_LT(std::ranges::count(text, '\n'), 25);
+  EXPECT_THAT(plan_text(planned, Notation::kNative, true), HasSubstr("m99 = MatMul(h99, layers.99.w)"));
 }
 
 TEST(Search, RandomPlansVaryBySeedAndKeepPins) {

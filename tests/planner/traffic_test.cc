@@ -138,6 +138,12 @@ TEST(Values, SortIsStableAndIotaCountsGlobally) {
                  {}, {integers({3, 2}, {0, 0, 1, 1, 2, 2})});
 }
 
+TEST(Values, APendingSumIsNotScaledIntoOverflow) {
+  const std::string sum = node("ReduceSum", "a", "s", R"("attrs": {"keepdims": 0}, "strategy": [[2]])");
+  expect_outputs(spec("a:float16:2", {sum, node("Mul", "s c", "y")}, R"("constants": {"c": {"dtype": "float16", "value": 100}})"),
+                 on("x=2", {{"s", "[]+x"}}), {{"a", array({2}, {1000, -999}, DType::kFloat16)}}, {array({}, {100}, DType::kFloat16)});
+}
+
 TEST(Values, APendingSumIsNotScaledByInfinity) {
   expect_outputs(
       spec("a:2 b:", {node("ReduceSum", "a", "s", R"("attrs": {"keepdims": 0}, "strategy": [[2]])"),

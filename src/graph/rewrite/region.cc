@@ -90,7 +90,11 @@ class Tracer {
     // Tokens that are repeated for each of their choices must stay repeated.
     through_tiles_ = false;
     read_operands();
-    return pick_experts(side) ? finish(kExperts.name) : std::nullopt;
+    const Node* gather = foldable_.producer(terms_[side].tensor);
+    std::optional<Region> region = pick_experts(side) ? finish(kExperts.name) : std::nullopt;
+    // It is the look-up that an index out of range must be blamed on.
+    if (region) region->op = gather->op;
+    return region;
   }
 
   std::optional<Region> product() {

@@ -34,7 +34,7 @@ struct Region {
   std::string_view primitive;
   Equation equation;
   std::vector<Input> inputs;
-  int op = -1;  // That of its last product.
+  int op = -1;  // The one whose name it takes.
 };
 
 // The region that ends in this tensor, if it is a product or a view of one.
