@@ -49,6 +49,7 @@ class Assembler {
 
   // Takes the sizes of named dimensions from the value given for a tensor, if there is one.
   void learn_dims(const std::string& tensor, const std::vector<WrittenDim>& shape);
+  bool has_dim(const std::string& name) const { return dims_.contains(name); }
   int64_t size_of_dim(const std::string& name) const;
   Shape bind(const std::string& tensor, const std::vector<WrittenDim>& shape) const;
 

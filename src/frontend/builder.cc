@@ -164,6 +164,9 @@ TensorId Builder::per_channel(TensorId values, TensorId x) {
 
 TensorId Builder::reduce(Merge merge, TensorId x, const Shape& axes, bool keepdims) {
   if (axes.empty()) return x;
+  // A device's share of a sum can overflow float16 although the whole does not.
+  if (dtype(x) == DType::kFloat16 && merge < Merge::kMax)
+    return cast(reduce(merge, widened(x), axes, keepdims), DType::kFloat16);
   return node("Reduce", {x},
               {{"merge", std::string(name_of(merge))}, {"axes", axes}, {"keepdims", int64_t{keepdims}}});
 }

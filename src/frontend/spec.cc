@@ -47,6 +47,9 @@ std::vector<WrittenDim> written_shape(const Json& tensor) {
   require_keys_among(tensor, {"shape", "dtype"});
   required(tensor, "shape");
   return list_of(tensor, "shape", [](const Json& dim) {
+    if (dim.is_string() && std::ranges::all_of(text_of(dim), [](char c) { return c >= '0' && c <= '9'; })) {
+      fail("the size {} must not be in quotes", excerpt(dim));
+    }
     return dim.is_string() ? WrittenDim(text_of(dim)) : WrittenDim(integer_of(dim));
   });
 }
@@ -90,18 +93,28 @@ Value literal(const Json& json) {
   for (const Json* leaf : leaves) {
     is_float(dtype) ? reals.push_back(real_of(*leaf)) : integers.push_back(integer_in(dtype, *leaf));
   }
-  return std::make_shared<Array>(is_float(dtype) ? Array::of(dtype, shape, reals)
-                                                 : Array::of_integers(dtype, shape, integers));
+  if (!is_float(dtype)) return std::make_shared<Array>(Array::of_integers(dtype, shape, integers));
+  const auto value = std::make_shared<Array>(Array::of(dtype, shape, reals));
+  const std::vector<double> held = value->to_doubles();
+  for (size_t i = 0; i < held.size(); ++i) {
+    if (std::isinf(held[i]) && !std::isinf(reals[i])) fail("{} cannot hold {}", name_of(dtype), reals[i]);
+  }
+  return value;
 }
 
 Attributes::Value attribute_value(const Json& json, const Assembler& assembler) {
   if (json.is_boolean()) return int64_t{json.get<bool>()};
-  if (const auto number = whole_number(json)) return *number;
-  if (json.is_number()) return json.get<double>();
+  if (json.is_number_float()) return json.get<double>();
+  if (json.is_number()) return integer_of(json);
+  if (json == "inf" || json == "-inf") return real_of(json);
   if (json.is_object()) return literal(json);
-  if (!json.is_array()) return text_of(json);
-  if (std::ranges::any_of(json, [](const Json& entry) { return entry.is_number() && !whole_number(entry); }))
-    return literal(Json{{"value", json}});
+  if (!json.is_array())
+    return assembler.has_dim(text_of(json)) ? Attributes::Value(assembler.size_of_dim(text_of(json)))
+                                            : text_of(json);
+  if (std::any_of(json.begin(), json.end(),
+                  [](const Json& entry) { return entry.is_number() && !whole_number(entry); })) {
+    return literal({{"value", json}});
+  }
   Shape list;
   for (const Json& entry : json)
     list.push_back(entry.is_string() ? assembler.size_of_dim(text_of(entry)) : integer_of(entry));

@@ -114,6 +114,18 @@ TEST(Spec, AnInputThatFixesAShapeNeedsItsValue) {
   EXPECT_THAT(error_in(json), AllOf(HasSubstr("'repeats' fixes a shape"), HasSubstr("'n'")));
 }
 
+TEST(Spec, AttributesKeepTheirKindOfNumber) {
+  const auto made_by = [](const char* op, const std::string& attrs) {
+    return value_of(spec("", {node(op, "", "y", "\"attrs\": {" + attrs + "}")}), {.dims = {{"n", 2}}});
+  };
+  EXPECT_TRUE(
+      close(*made_by("Range", R"("start": 0.0, "limit": 2.0, "delta": 1.0)"), *array({2}, {0, 1}), 0, 0));
+  EXPECT_TRUE(
+      close(*made_by("Range", R"("start": 0, "limit": "n", "delta": 1)"), *integers({2}, {0, 1}), 0, 0));
+  EXPECT_TRUE(close(*made_by("Constant", R"("value_floats": [1.5, 2])"), *array({2}, {1.5, 2}), 0, 0));
+  EXPECT_TRUE(close(*made_by("Iota", R"("shape": [2.0], "axis": 0.0)"), *integers({2}, {0, 1}), 0, 0));
+}
+
 TEST(Spec, ConstantsAreExactOrRefused) {
   const auto constant = [](const std::string& body) {
     return spec("", {node("Identity", "c", "y")}, R"("constants": {"c": )" + body + "}");
@@ -122,6 +134,7 @@ TEST(Spec, ConstantsAreExactOrRefused) {
                     *integers({2, 1}, {9007199254740993, -1}), 0, 0));
   EXPECT_TRUE(close(*value_of(constant(R"({"value": ["-inf", 0.5]})")), *array({2}, {-INFINITY, 0.5}), 0, 0));
   EXPECT_THAT(error_in(constant(R"({"dtype": "uint8", "value": 256})")), HasSubstr("uint8 cannot hold 256"));
+  EXPECT_THAT(error_in(constant(R"({"dtype": "float16", "value": 1e6})")), HasSubstr("float16 cannot hold"));
   EXPECT_THAT(error_in(constant(R"({"dtype": "int32", "value": 1.5})")), HasSubstr("expected an integer"));
   EXPECT_THAT(error_in(constant(R"({"value": [[1], [2, 3]]})")), HasSubstr("differ in length"));
 }

@@ -4,6 +4,7 @@
 #include "executor/simulation.h"
 #include "graphs.h"
 #include "planner/catalog.h"
+#include "shardplan/graph/rewrite.h"
 
 namespace shardplan {
 namespace {
@@ -158,9 +159,30 @@ Graph graph_of(const Case& test) {
                          "\"constants\": {" + test.constants + "}"));
 }
 
+std::vector<Graph> graphs() {
+  std::vector<Graph> all;
+  for (const Case& test : cases())
+    all.emplace_back(graph_of(test)).origin = test.op + " " + test.inputs + " " + test.attrs;
+  // The primitives that only rewrites make.
+  for (const std::string& json :
+       {spec("q:3,5,2 k:2,7 v:7,3 m:bool:5,7 low:",
+             {node("MatMul", "q k", "s"), node("Where", "m s low", "t"), node("Softmax", "t", "p"),
+              node("MatMul", "p v", "y")}),
+        spec("w:3,5,2 i:int64:7 t:7,2,3", {node("Gather", "w i", "own"), node("MatMul", "own t", "y")}),
+        spec("a:3,5,2 b:7,10",
+             {node("Flatten", "a", "f"), node("Gemm", "f b", "y", R"("attrs": {"transB": 1})")})}) {
+    const Graph written = parse_spec(json);
+    all.emplace_back(rewrite(written, std::vector<bool>(written.tensors().size())).graph).origin = json;
+  }
+  return all;
+}
+
 // Few values, so that there are ties, and all exact in any float. Half of the indices count from the end.
 Values inputs_for(const Graph& graph, std::mt19937_64& random) {
   Values values = gather_sources(graph, {}, random()).values;
+  if (graph.nodes().size() == 1 && graph.nodes()[0].primitive->name == "Experts") {
+    values[graph.nodes()[0].inputs[2]] = integers({7}, {2, -1, 0, 0, 1, -3, 2});
+  }
   for (auto& [id, value] : values) {
     if (graph[id].role != Role::kInput || !is_float(value->dtype())) continue;
     Numbers numbers(value->size());
@@ -253,9 +275,8 @@ TEST(EveryCandidate, GivesTheUnshardedResultWithThePredictedTraffic) {
   std::mt19937_64 random(2);
   const Cluster cluster = Cluster::load("h100");
   Coverage coverage;
-  for (const Case& test : cases()) {
-    SCOPED_TRACE(test.op + " " + test.inputs + " " + test.attrs);
-    const Graph graph = graph_of(test);
+  for (const Graph& graph : graphs()) {
+    SCOPED_TRACE(graph.origin);
     const Factorings factorings(graph);
     const Values sources = inputs_for(graph, random);
     for (const char* mesh : {"x=2,y=4", "x=3,y=2", "x=7"}) {

@@ -56,7 +56,8 @@ TEST(Halo, FlopsCountEachWeightOncePerWindow) {
   const auto flops = [](const std::string& json) {
     const Graph graph = parse_spec(json);
     const Node& only = graph.nodes().front();
-    return work_of({graph, only}, replicated(graph, only, Mesh())).flops;
+    const MatrixProduct product = work_of({graph, only}, replicated(graph, only, Mesh())).products.at(0);
+    return 2 * product.count * product.rows * product.columns * product.inner;
   };
   EXPECT_EQ(flops(one("Conv", "a:5,6,9 w:4,3,3", "a w", R"("group": 2, "strides": [2])")), 2 * 5 * 4 * 36);
   EXPECT_EQ(flops(one("ConvTranspose", "a:5,4,9 w:4,3,3", "a w", R"("strides": [2])")), 2 * 5 * 9 * 36);

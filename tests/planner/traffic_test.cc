@@ -139,9 +139,19 @@ TEST(Values, SortIsStableAndIotaCountsGlobally) {
 }
 
 TEST(Values, APendingSumIsNotScaledIntoOverflow) {
-  const std::string sum = node("ReduceSum", "a", "s", R"("attrs": {"keepdims": 0}, "strategy": [[2]])");
-  expect_outputs(spec("a:float16:2", {sum, node("Mul", "s c", "y")}, R"("constants": {"c": {"dtype": "float16", "value": 100}})"),
-                 on("x=2", {{"s", "[]+x"}}), {{"a", array({2}, {1000, -999}, DType::kFloat16)}}, {array({}, {100}, DType::kFloat16)});
+  expect_outputs(
+      spec("a:float16:2 b:float16:2",
+           {node("MatMul", "a b", "s", R"("strategy": [[2], [2]])"), node("Mul", "s c", "y")},
+           R"("constants": {"c": {"dtype": "float16", "value": 100}})"),
+      on("x=2", {{"s", "[]+x"}}),
+      {{"a", array({2}, {1000, -999}, DType::kFloat16)}, {"b", array({2}, {1, 1}, DType::kFloat16)}},
+      {array({}, {100}, DType::kFloat16)});
+}
+
+TEST(Values, PartialSumsDoNotOverflowFloat16) {
+  expect_outputs(spec("a:float16:4", {node("ReduceSum", "a", "y")}), on("x=2", {{"a", "[x]"}}),
+                 {{"a", array({4}, {60000, 60000, -60000, -60000}, DType::kFloat16)}},
+                 {array({1}, {0}, DType::kFloat16)});
 }
 
 TEST(Values, APendingSumIsNotScaledByInfinity) {

@@ -40,7 +40,7 @@ struct MatrixProduct {
 // What a node costs the busiest device.
 struct Work {
   std::vector<MatrixProduct> products;
-  double flops = 0;
+
   int64_t bytes = 0;  // Read and written.
   // From its peers: at most, and on average over uniform indices. These differ only where data is routed.
   int64_t received_bytes = 0;

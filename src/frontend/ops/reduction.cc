@@ -49,10 +49,14 @@ Tensors softmax(OpCall& op, bool logarithm) {
 }
 
 Tensors cumsum(OpCall& op) {
-  return {op.node("CumSum", op.inputs,
-                  {{"axis", int64_t{op.axis()}},
-                   {"exclusive", int64_t{op.attributes.flag("exclusive")}},
-                   {"reverse", int64_t{op.attributes.flag("reverse")}}})};
+  // A device's total can overflow float16 although no running sum does.
+  const DType dtype = op.dtype(op.inputs[0]);
+  const TensorId sums =
+      op.node("CumSum", {dtype == DType::kFloat16 ? op.widened(op.inputs[0]) : op.inputs[0]},
+              {{"axis", int64_t{op.axis()}},
+               {"exclusive", int64_t{op.attributes.flag("exclusive")}},
+               {"reverse", int64_t{op.attributes.flag("reverse")}}});
+  return {op.cast(sums, dtype)};
 }
 
 }  // namespace

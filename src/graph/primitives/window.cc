@@ -126,8 +126,13 @@ void price_convolution(const NodeView& view, const Sharding& sharding, Work& wor
   price_halos(view, sharding, work);
   Shape windows = (is_transposed(view) ? sharding.inputs : sharding.outputs)[0].tile_shape();
   windows[1] = 1;
-  work.flops =
-      2 * static_cast<double>(element_count(windows)) * static_cast<double>(sharding.inputs[1].tile_size());
+  const Shape weights = sharding.inputs[1].tile_shape();
+  if (element_count(weights) == 0) return;
+  const int64_t groups = std::max<int64_t>(
+      1, (is_transposed(view) ? sharding.outputs : sharding.inputs)[0].tile_shape()[1] / weights[1]);
+  int64_t columns = weights[0] / groups, inner = element_count(weights) / weights[0];
+  if (is_transposed(view)) std::swap(columns, inner);
+  work.products = {{groups, element_count(windows), columns, inner}};
 }
 
 }  // namespace
