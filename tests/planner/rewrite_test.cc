@@ -53,8 +53,8 @@ TEST(Rewrite, ABroadcastFoldsOnlyIfAnotherOperandSuppliesItsLabel) {
   EXPECT_THAT(rewritten(spec("a:3,2,1 b:3,5,4", {repeat, node("MatMul", "e b", "y")})), ElementsAre("Tile", "Contract"));
 }
 
-TEST(Rewrite, AReshapeThatCutsAcrossLabelsIsLeft) {
-  EXPECT_THAT(rewritten(spec("a:3,4 b:3,2", {reshape("a", "r", "4,3"), node("MatMul", "r b", "y")})), ElementsAre("Reshape", "Reshape", "Contract"));
+TEST(Rewrite, AReshapeThatCutsAcrossLabelsFoldsOnlyItsSecondHalf) {
+  EXPECT_THAT(rewritten(spec("a:3,4 b:3,2", {reshape("a", "r", "4,3"), node("MatMul", "r b", "y")})), ElementsAre("Reshape", "Contract"));
 }
 
 // Six query heads share two key heads. `mask` makes the bool tensor "keep".
