@@ -111,7 +111,7 @@ std::vector<std::string_view> preset_names() {
 
 // Says which figures of the cluster came from its base, since the file gave none.
 void note_inherited(const Json& object, std::string_view base, Cluster& cluster) {
-  std::vector<std::string_view> keys = {"memory_bytes", "levels"};
+  std::vector<std::string_view> keys = {"memory_bytes", "matrix_tile", "levels"};
   for (const auto& figure : kDeviceFigures) keys.push_back(figure.key);
   std::erase_if(keys, [&](std::string_view key) { return object.contains(key); });
   if (!keys.empty()) cluster.assumptions.push_back(fmt::format("{} as on {}", fmt::join(keys, ", "), base));
@@ -139,10 +139,12 @@ Cluster Cluster::from_json(std::string_view text) {
   const size_t base =
       object.contains("base") ? find_name("cluster", text_of(object["base"], "base"), preset_names()) : 0;
   Cluster cluster = presets()[base];
-  read_figures(object, kDeviceFigures, {"name", "base", "memory_bytes", "levels", "assumptions"}, cluster);
+  read_figures(object, kDeviceFigures,
+               {"name", "base", "memory_bytes", "matrix_tile", "levels", "assumptions"}, cluster);
   cluster.name = object.contains("name") ? text_of(object["name"], "name") : "custom";
   if (object.contains("memory_bytes"))
     cluster.memory_bytes = count_of(object["memory_bytes"], "memory_bytes");
+  if (object.contains("matrix_tile")) cluster.matrix_tile = count_of(object["matrix_tile"], "matrix_tile");
   if (object.contains("levels")) cluster.levels = read_levels(object["levels"]);
   cluster.assumptions.clear();
   if (object.contains("assumptions")) {
@@ -155,7 +157,7 @@ Cluster Cluster::from_json(std::string_view text) {
 }
 
 std::string Cluster::to_json() const {
-  Json object = {{"name", name}, {"memory_bytes", memory_bytes}};
+  Json object = {{"name", name}, {"memory_bytes", memory_bytes}, {"matrix_tile", matrix_tile}};
   for (const auto& figure : kDeviceFigures) object[figure.key] = this->*figure.member;
   for (const Level& level : levels) {
     Json entry = {{"name", level.name}};

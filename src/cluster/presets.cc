@@ -13,7 +13,8 @@ Level plain_level(std::string name, int64_t devices, double bandwidth, double la
 }
 
 // Fills in what no source gives for any device.
-Cluster completed(Cluster cluster) {
+Cluster completed(int64_t matrix_tile, Cluster cluster) {
+  cluster.matrix_tile = matrix_tile;
   cluster.flops32 = cluster.flops16 / 2;
   cluster.flops64 = cluster.flops16 / 16;
   cluster.memory_efficiency = 0.8;
@@ -26,26 +27,26 @@ Cluster completed(Cluster cluster) {
 }
 
 Cluster h100() {
-  return completed(
-      {.name = "h100",
-       .memory_bytes = 80 * kGiB,
-       .memory_bandwidth = 3350e9,
-       .flops16 = 989e12,
-       .collective_latency = 4.7e-6,
-       .levels = {{"nvlink", 8, 363e9, 0.94e-6, 262e9, 5.7e6, 1.15}, plain_level("network", 0, 47e9, 5e-6)},
-       .assumptions = {"a network hop takes 5 us"}});
+  return completed(64, {.name = "h100",
+                        .memory_bytes = 80 * kGiB,
+                        .memory_bandwidth = 3350e9,
+                        .flops16 = 989e12,
+                        .collective_latency = 4.7e-6,
+                        .levels = {{"nvlink", 8, 363e9, 0.94e-6, 262e9, 5.7e6, 1.15},
+                                   plain_level("network", 0, 47e9, 5e-6)},
+                        .assumptions = {"a network hop takes 5 us"}});
 }
 
 Cluster a100() {
-  return completed(
-      {.name = "a100",
-       .memory_bytes = 80 * kGiB,
-       .memory_bandwidth = 2039e9,
-       .flops16 = 312e12,
-       .collective_latency = 6.9e-6,
-       .levels = {{"nvlink", 8, 233e9, 1.25e-6, 172e9, 10.1e6, 0.99}, plain_level("network", 0, 24e9, 5e-6)},
-       .assumptions = {"a network hop takes 5 us",
-                       "a pair of devices gets the share of NVLink that it does on h100"}});
+  return completed(64, {.name = "a100",
+                        .memory_bytes = 80 * kGiB,
+                        .memory_bandwidth = 2039e9,
+                        .flops16 = 312e12,
+                        .collective_latency = 6.9e-6,
+                        .levels = {{"nvlink", 8, 233e9, 1.25e-6, 172e9, 10.1e6, 0.99},
+                                   plain_level("network", 0, 24e9, 5e-6)},
+                        .assumptions = {"a network hop takes 5 us",
+                                        "a pair of devices gets the share of NVLink that it does on h100"}});
 }
 
 // Both generations achieve the share of a link's rate that one all-gather on v5e did.
@@ -55,19 +56,19 @@ Cluster tpu(Cluster chip, int64_t pod, double link_bandwidth) {
   chip.assumptions = {"a collective uses one link of the torus at a time",
                       "a collective starts in 2 us, and a hop takes 1 us in a pod",
                       "between pods a hop takes 10 us and a chip gets 3 GB/s of its host's network"};
-  return completed(std::move(chip));
+  return completed(128, std::move(chip));
 }
 
 Cluster ascend_910b() {
   return completed(
-      {.name = "ascend-910b",
-       .memory_bytes = 64 * kGB,
-       .memory_bandwidth = 1600e9,
-       .flops16 = 354e12,
-       .collective_latency = 10e-6,
-       .levels = {{"hccs", 8, 196e9, 1.5e-6, 28e9}, plain_level("network", 0, 24e9, 5e-6)},
-       .assumptions = {"every link figure: 8 devices a node, 28 GB/s and 1.5 us between each pair, "
-                       "24 GB/s and 5 us on the network, and 10 us to start a collective"}});
+      16, {.name = "ascend-910b",
+           .memory_bytes = 64 * kGB,
+           .memory_bandwidth = 1600e9,
+           .flops16 = 354e12,
+           .collective_latency = 10e-6,
+           .levels = {{"hccs", 8, 196e9, 1.5e-6, 28e9}, plain_level("network", 0, 24e9, 5e-6)},
+           .assumptions = {"every link figure: 8 devices a node, 28 GB/s and 1.5 us between each pair, "
+                           "24 GB/s and 5 us on the network, and 10 us to start a collective"}});
 }
 
 }  // namespace

@@ -75,8 +75,8 @@ int64_t bytes_of(const Graph& graph, const Buffer& buffer) {
 
 Cost cost_of(const NodeView& view, const Sharding& sharding, const Cluster& cluster) {
   const Work work = work_of(view, sharding);
-  Cost cost = {cluster.kernel_seconds(flops_of(work.products, 64), static_cast<double>(work.bytes),
-                                      view.output(0).dtype()),
+  Cost cost = {cluster.kernel_seconds(flops_of(work.products, cluster.matrix_tile),
+                                      static_cast<double>(work.bytes), view.output(0).dtype()),
                work.received_bytes, work.expected_bytes};
   if (work.received_bytes > 0) {
     const bool gathers = view.node.primitive->all_gathers;

@@ -135,8 +135,6 @@ class Listing {
     Operands results;
   };
 
-  
-
   const Tensor& tensor_of(BufferId id) const { return graph_[program_.buffers[id].tensor]; }
   std::string layout_of(BufferId id) const { return to_string(program_.buffers[id].layout, notation_); }
 
@@ -155,7 +153,8 @@ class Listing {
       run.steps.insert(run.steps.end(), entry.steps.begin(), entry.steps.end());
       constexpr size_t kNamed = 3;
       run.call = fmt::format("{} = {} ops: {}{}", fmt::join(entry.results.names, ", "), run.types.size(),
-                             fmt::join(std::span(run.types).first(std::min(kNamed, run.types.size())), " "), run.types.size() > kNamed ? " ..." : "");
+                             fmt::join(std::span(run.types).first(std::min(kNamed, run.types.size())), " "),
+                             run.types.size() > kNamed ? " ..." : "");
       run.layouts = fmt::format("-> {}", fmt::join(entry.results.layouts, " "));
     }
     entries_ = std::move(joined);
@@ -224,7 +223,8 @@ class Listing {
     inputs_.layouts.emplace_back("->");
     entry.kind += type;
     entry.types = {type};
-    entry.call = fmt::format("{} = {}({})", fmt::join(outputs_.names, ", "), type, fmt::join(inputs_.names, ", "));
+    entry.call =
+        fmt::format("{} = {}({})", fmt::join(outputs_.names, ", "), type, fmt::join(inputs_.names, ", "));
     entry.layouts = fmt::format("{} {}", fmt::join(inputs_.layouts, " "), fmt::join(outputs_.layouts, " "));
     entry.results = outputs_;
     entries_.emplace_back();
@@ -240,7 +240,6 @@ class Listing {
   // Of the op so far.
   Operands inputs_;
   Operands outputs_;
-  
 };
 
 }  // namespace

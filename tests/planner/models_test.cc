@@ -57,33 +57,39 @@ TEST_P(Model, GivesItsStoredOutputsUnderRandomPlans) {
 
 TEST_P(Model, GivesItsStoredOutputsInTheLeastMemoryThatTheErrorSuggests) {
   for (const int64_t devices : {2, 6, 8, 16}) {
-PlanOptions options = {.devices = devices}; const int64_t roomy = expect_stored_outputs(options).peak_bytes;
-  options.memory_bytes = 1;
-  const std::string message = error_of([&] { expect_stored_outputs(options); });
-  const int64_t least = std::stoll(message.substr(message.rfind('(', message.find(" bytes)")) + 1));
-  EXPECT_LT(least, roomy);
-  for (const int64_t limit : {least, (least + roomy) / 2}) {
-    options.memory_bytes = limit;
-    EXPECT_LE(expect_stored_outputs(options).peak_bytes, limit);
-  }}
+    PlanOptions options = {.devices = devices};
+    const int64_t roomy = expect_stored_outputs(options).peak_bytes;
+    options.memory_bytes = 1;
+    const std::string message = error_of([&] { expect_stored_outputs(options); });
+    const int64_t least = std::stoll(message.substr(message.rfind('(', message.find(" bytes)")) + 1));
+    EXPECT_LT(least, roomy);
+    for (const int64_t limit : {least, (least + roomy) / 2}) {
+      options.memory_bytes = limit;
+      EXPECT_LE(expect_stored_outputs(options).peak_bytes, limit);
+    }
+  }
 }
 
 Graph full_model(const std::string& name, int64_t batch, int64_t sequence) {
-  return load_graph(data_folder() / "models/full" / name / "model.onnx.gz", {.dims = {{"batch", batch}, {"sequence", sequence}}});
+  return load_graph(data_folder() / "models/full" / name / "model.onnx.gz",
+                    {.dims = {{"batch", batch}, {"sequence", sequence}}});
 }
 
 TEST(FullModel, MemoryAloneLeadsToMegatronsSplitOrBetter) {
   SKIP_WITHOUT_DATA();
   const Graph graph = full_model("llama3-70b", 1, 128);
   const Plan found = plan(graph, {.devices = 8, .memory_bytes = int64_t{24} << 30});
-  PlanOptions by_hand = on("tp=8", {{"*_proj.weight", "[tp,-]"}, {"*o_proj.weight", "[-,tp]"}, {"*down_proj.weight", "[-,tp]"}});
+  PlanOptions by_hand = on(
+      "tp=8", {{"*_proj.weight", "[tp,-]"}, {"*o_proj.weight", "[-,tp]"}, {"*down_proj.weight", "[-,tp]"}});
   by_hand.memory_bytes = found.memory_limit;
   const Forecast megatron = plan(graph, by_hand).forecast();
   EXPECT_LE(found.forecast().seconds, megatron.seconds * (1 + found.findings.gap + 1e-9));
   EXPECT_LE(found.findings.gap, 0.01);
   by_hand.search = Search::kPropagate;
   const std::vector<Cost> costs = plan(graph, by_hand).forecast().costs;
-  EXPECT_GE(std::ranges::count(costs, StepKind::kAllReduce, &Cost::collective) + std::ranges::count(costs, StepKind::kReduceScatter, &Cost::collective), 2 * 80);
+  EXPECT_GE(std::ranges::count(costs, StepKind::kAllReduce, &Cost::collective) +
+                std::ranges::count(costs, StepKind::kReduceScatter, &Cost::collective),
+            2 * 80);
 }
 
 TEST(FullModel, SeventyBillionParametersFitWithoutScoresAndReadOnTwoScreens) {
@@ -91,11 +97,14 @@ TEST(FullModel, SeventyBillionParametersFitWithoutScoresAndReadOnTwoScreens) {
   const Plan found = plan(full_model("llama3-70b", 64, 4096), on("dp=8,tp=8"));
   EXPECT_LE(found.findings.gap, 0.01);
   EXPECT_LE(found.forecast().peak_bytes, found.memory_limit);
-  for (const Tensor& tensor : found.graph.tensors()) EXPECT_LT(std::ranges::count(tensor.shape, 4096), 2) << tensor.name;
+  for (const Tensor& tensor : found.graph.tensors())
+    EXPECT_LT(std::ranges::count(tensor.shape, 4096), 2) << tensor.name;
   EXPECT_LE(std::ranges::count(plan_text(found), '\n'), 120);
 }
 
-INSTANTIATE_TEST_SUITE_P(Small, Model, testing::Values("kmeans", "dlrm", "gpt2", "llama", "mixtral", "bert", "vit", "resnet"),
+INSTANTIATE_TEST_SUITE_P(Small, Model,
+                         testing::Values("kmeans", "dlrm", "gpt2", "llama", "mixtral", "bert", "vit",
+                                         "resnet"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace

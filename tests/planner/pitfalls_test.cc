@@ -131,7 +131,8 @@ TEST(Pitfall, FewerKeyHeadsThanDevicesStayWhole) {
                       node("Reshape", "k", "heads", R"("attrs": {"shape": [2, 4, 1, 128]})"),
                       node("Expand", "heads", "groups", R"("attrs": {"shape": [2, 4, 8, 128]})"),
                       node("Reshape", "groups", "keys", R"("attrs": {"shape": [2, 32, 128]})"),
-                      node("Einsum", "q keys", "scores", R"("attrs": {"equation": "shd,thd->hst"})")}, R"("outputs": ["scores", "heads"])"),
+                      node("Einsum", "q keys", "scores", R"("attrs": {"equation": "shd,thd->hst"})")},
+                     R"("outputs": ["scores", "heads"])"),
                 on("x=8", {{"q", "[-,x,-]"}, {"scores", "[x,-,-]"}}));
   run_checked(planned);
   EXPECT_EQ(planned.forecast().collectives, 0);

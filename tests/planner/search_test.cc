@@ -86,6 +86,19 @@ TEST(Search, DataParallelSplitsOnlyTheBatchAndItsGapIsHonest) {
   EXPECT_NEAR(planned.forecast().seconds * (1 - planned.findings.gap), best, 2e-3 * best);
 }
 
+TEST(Search, AProductPaysForWholeTiles) {
+  const auto seconds = [](int rows, int64_t tile) {
+    PlanOptions options = on("x=1");
+    options.cluster = Cluster::from_json(fmt::format(
+        R"({{"flops32": 1e6, "flops_efficiency": 1, "kernel_latency": 0, "matrix_tile": {}}})", tile));
+    return plan_spec(spec(fmt::format("a:{},10 b:10,16", rows), {node("MatMul", "a b", "y")}), options)
+        .forecast()
+        .seconds;
+  };
+  EXPECT_DOUBLE_EQ(seconds(17, 1), 2 * 17 * 10 * 16 / 1e6);
+  EXPECT_DOUBLE_EQ(seconds(17, 16), 2 * 32 * 10 * 16 / 1e6);
+}
+
 TEST(Search, PropagationSpreadsPinsBothWaysAndInventsNothing) {
   PlanOptions options = on("dp=2,tp=2,spare=2", {{"y", "[dp,-]"}, {"up", "[-,tp]"}});
   options.search = Search::kPropagate;
@@ -124,7 +137,8 @@ TEST(Search, RepeatedLayersAreFoldedInTheText) {
   }
   const Plan planned = plan_spec(spec("h0:4,8", nodes, "\"parameters\": {" + parameters + "}"), on("x=2"));
   const std::string text = plan_text(planned);
-  EXPECT_THAT(text, AllOf(HasSubstr("-- repeated 100 times --"), testing::ContainsRegex("layers.0.w .* x100")));
+  EXPECT_THAT(text,
+              AllOf(HasSubstr("-- repeated 100 times --"), testing::ContainsRegex("layers.0.w .* x100")));
   EXPECT_LT(std::ranges::count(text, '\n'), 25);
   EXPECT_THAT(plan_text(planned, Notation::kNative, true), HasSubstr("m99 = MatMul(h99, layers.99.w)"));
 }

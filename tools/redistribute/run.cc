@@ -3,8 +3,9 @@
 #include <chrono>
 #include <ostream>
 
+#include "arguments.h"
+#include "common/fail.h"
 #include "executor/check_redistribution.h"
-#include "layout/scanner.h"
 #include "problem_file.h"
 #include "report.h"
 #include "shardplan/layout/names.h"
@@ -13,32 +14,6 @@ namespace shardplan::cli {
 namespace {
 
 // "16,16", "[16, 16]" or "[]"
-Shape parse_shape(const char* flag, const std::string& text) {
-  return within(fmt::format("{} '{}'", flag, text), [&] {
-    Scanner scanner(text);
-    Shape shape;
-    const bool bracketed = scanner.take('[');
-    if (!text.empty() && !(bracketed && scanner.peek() == ']')) {
-      do {
-        shape.push_back(scanner.number());
-      } while (scanner.take(','));
-    }
-    if (bracketed) scanner.expect(']');
-    scanner.expect_end();
-    element_count(shape);
-    return shape;
-  });
-}
-
-int64_t parse_rank(const std::string& text) {
-  return within(fmt::format("--rank '{}'", text), [&] {
-    Scanner scanner(text);
-    const int64_t rank = scanner.number();
-    scanner.expect_end();
-    return rank;
-  });
-}
-
 const std::string& required(const char* flag, const std::optional<std::string>& value) {
   if (!value) fail("{} is required, unless --problems names a file", flag);
   return *value;
@@ -68,14 +43,13 @@ size_t choice(std::string_view what, std::string_view name, std::initializer_lis
 void run_redistribute(const RedistributeArguments& arguments, std::ostream& out) {
   const Cluster cluster = Cluster::load(arguments.cluster);
   const DType dtype = parse_dtype(arguments.dtype);
-  const auto notation =
-      static_cast<Notation>(choice("notation", arguments.notation, {"native", "mindspore"}));
+  const auto notation = parse_notation(arguments.notation);
   const RedistributeOptions options = {
       .objective = static_cast<Objective>(choice("objective", arguments.objective, {"time", "traffic"})),
-      .portable = arguments.target && choice("target", *arguments.target, {"portable"}) == 0,
+      .portable = parse_target(arguments.target),
       .element_bytes = size_of(dtype),
       .cluster = &cluster};
-  const auto rank = arguments.rank ? std::optional(parse_rank(*arguments.rank)) : std::nullopt;
+  const auto rank = arguments.rank ? std::optional(parse_count("--rank", *arguments.rank)) : std::nullopt;
 
   const auto report_on = [&](const RedistributionProblem& problem) {
     const auto& [id, from, to] = problem;

@@ -74,6 +74,7 @@ struct Cluster {
   double flops64 = 0;
   double memory_efficiency = 1;
   double flops_efficiency = 1;
+  int64_t matrix_tile = 1;  // Matrix units work on whole tiles of so many rows and columns.
   // Seconds to start one.
   double kernel_latency = 0;
   double collective_latency = 0;
