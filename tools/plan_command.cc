@@ -3,6 +3,7 @@
 #include "arguments.h"
 #include "common/read_file.h"
 #include "common/table.h"
+#include "interrupt.h"
 #include "output_files.h"
 #include "shardplan/executor/executor.h"
 #include "shardplan/frontend/frontend.h"
@@ -54,11 +55,16 @@ PlanOptions plan_options(const PlanArguments& arguments) {
   return options;
 }
 
-Plan make_or_read_plan(const PlanArguments& arguments, const LoadOptions& load) {
+Plan make_or_read_plan(const PlanArguments& arguments, const LoadOptions& load, bool will_run) {
   const std::string bytes = read_file(arguments.file);
   if (!is_plan_file(bytes)) {
-    const PlanOptions options = plan_options(arguments);
-    return plan(parse_graph(bytes, arguments.file, load), options);
+    PlanOptions options = plan_options(arguments);
+    Graph graph = parse_graph(bytes, arguments.file, load);
+    const InterruptHandler handler;
+    options.stop = &interrupted;
+    Plan made = plan(std::move(graph), options);
+    if (interrupted && will_run) throw Failure("interrupted");
+    return made;
   }
   return within(arguments.file, [&] {
     Plan stored = parse_plan(bytes);
@@ -94,7 +100,7 @@ void plan_command(const PlanArguments& arguments) {
     fail("-o {} would overwrite the file being planned", *arguments.plan_file);
   }
   const LoadOptions load = load_options(arguments);
-  const Plan made = make_or_read_plan(arguments, load);
+  const Plan made = make_or_read_plan(arguments, load, false);
   require_suitable(made.imported, load.values);
   if (arguments.plan_file) {
     OutputFiles files;
@@ -109,7 +115,7 @@ void run_command(const PlanArguments& arguments) {
   const Notation notation = parse_notation(arguments.notation);
   const int64_t seed = parse_count("--seed", arguments.seed);
   const LoadOptions load = load_options(arguments);
-  const Plan made = make_or_read_plan(arguments, load);
+  const Plan made = make_or_read_plan(arguments, load, true);
   const Graph& graph = made.imported;
   const Sources sources = within(arguments.file, [&] {
     require_weights(graph, load.values);

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <csignal>
 #include <cstdio>
 
 #include "common/fail.h"
+#include "interrupt.h"
 #include "shardplan/solver/iopddl.h"
 #include "shardplan/solver/solver.h"
 
@@ -17,23 +17,6 @@ namespace shardplan::cli {
 namespace {
 
 using solver::Solution;
-
-std::atomic<bool> interrupted = false;
-
-// While one of these lives, Ctrl-C asks the solver for its best answer so far.
-class InterruptHandler {
- public:
-  InterruptHandler() : previous_(std::signal(SIGINT, [](int) { interrupted = true; })) {}
-  InterruptHandler(const InterruptHandler&) = delete;
-  InterruptHandler& operator=(const InterruptHandler&) = delete;
-  ~InterruptHandler() {
-    std::signal(SIGINT, previous_);
-    interrupted = false;
-  }
-
- private:
-  void (*previous_)(int);
-};
 
 double gap(const Solution& solution) {
   if (solution.cost == solution.lower_bound) return 0;

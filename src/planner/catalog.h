@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <unordered_map>
 
 #include "planner/factorings.h"
@@ -9,7 +8,6 @@
 namespace shardplan {
 
 using LayoutId = int;
-using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
 // The layout that a tensor has under each choice of one node of the cost graph.
 struct Port {

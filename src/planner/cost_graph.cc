@@ -25,7 +25,7 @@ std::vector<int64_t> node_costs(const Graph& graph, const Flow& flow, const Even
 }
 
 CostGraph::CostGraph(Catalog& catalog, const Flow& flow, bool with_memory)
-    : CostGraph(catalog, flow, with_memory, std::nullopt) {}
+    : CostGraph(catalog, flow, with_memory, Deadline()) {}
 
 CostGraph::CostGraph(Catalog& catalog, const Flow& flow, bool with_memory, Deadline deadline)
     : catalog_(catalog), flow_(flow), with_memory_(with_memory) {
@@ -33,7 +33,7 @@ CostGraph::CostGraph(Catalog& catalog, const Flow& flow, bool with_memory, Deadl
     if (event.node >= 0) problem_.costs.push_back(node_costs(catalog.graph(), flow, event));
   }
   for (const Copy& copy : flow.copies) {
-    if (deadline && std::chrono::steady_clock::now() > *deadline) return;
+    if (deadline.has_passed()) return;
     const Station station = stations_.emplace_back(station_for(copy));
     if (copy.source >= 0) connect(stations_[copy.source], station, copy.tensor);
     if (copy.node >= 0 && copy.node != station.node) require_equal(station, {copy.node, copy.port});

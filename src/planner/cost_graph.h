@@ -1,5 +1,6 @@
 #pragma once
 
+#include "planner/deadline.h"
 #include "planner/flow.h"
 #include "shardplan/solver/problem.h"
 

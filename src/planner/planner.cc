@@ -80,8 +80,9 @@ std::string explain_misfit(const Graph& graph, const Outcome& smallest, const Pl
   std::string message = fmt::format(
       "{} {} per device on {}. The smallest plan found needs {} ({} bytes), and its largest tensors at that "
       "peak are:",
-      proven ? "no plan fits in" : "no plan was found that fits in", format_bytes(*options.memory_bytes),
-      count_of(smallest.program.mesh.size(), "device"), format_bytes(needed), needed);
+      proven ? "it is proven that no plan fits in" : "no plan was found that fits in",
+      format_bytes(*options.memory_bytes), count_of(smallest.program.mesh.size(), "device"),
+      format_bytes(needed), needed);
   constexpr size_t kShown = 5;
   for (size_t i = 0; i < std::min(kShown, smallest.forecast.live_at_peak.size()); ++i) {
     const Buffer& buffer = smallest.program.buffers[smallest.forecast.live_at_peak[i]];
@@ -93,8 +94,7 @@ std::string explain_misfit(const Graph& graph, const Outcome& smallest, const Pl
 }
 
 Outcome search(const Graph& graph, const PlanOptions& options) {
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
+  const Deadline deadline{options.time_limit_seconds, options.stop};
   std::vector<Mesh> meshes =
       options.mesh ? std::vector{*options.mesh} : meshes_of(*options.devices, *options.cluster);
   if (options.search == Search::kRandom) meshes = {meshes[std::mt19937_64(~options.seed)() % meshes.size()]};
@@ -105,7 +105,7 @@ Outcome search(const Graph& graph, const PlanOptions& options) {
 
   std::optional<Outcome> best;
   bool proven = true;
-  const auto search_at = [&](size_t index, Deadline deadline, std::optional<double> seconds_to_beat) {
+  const auto search_at = [&](size_t index, std::optional<double> seconds_to_beat) {
     Catalog catalog(graph, factorings, meshes[index], *options.cluster, options.portable);
     Pins pins = resolve_pins(graph, matched, meshes[index], options.mesh.has_value());
     return search_mesh(catalog, std::move(pins), options, deadline, seconds_to_beat);
@@ -114,21 +114,15 @@ Outcome search(const Graph& graph, const PlanOptions& options) {
   constexpr size_t kAtOnce = 2;
   for (size_t first = 0; first < meshes.size(); first += kAtOnce) {
     const size_t end = std::min(meshes.size(), first + kAtOnce);
-    Deadline deadline;
-    if (options.time_limit_seconds) {
-      constexpr double kLongest = 1e9;
-      const std::chrono::duration<double> all(std::min(*options.time_limit_seconds, kLongest));
-      deadline = start + std::chrono::duration_cast<Clock::duration>(all);
-      if (best && Clock::now() > *deadline) {
-        proven = false;
-        break;
-      }
+    if (best && deadline.has_passed()) {
+      proven = false;
+      break;
     }
     const auto to_beat = best && best->fits ? std::optional(best->forecast.seconds) : std::nullopt;
     std::vector<std::future<std::optional<Outcome>>> searches;
     for (size_t index = first; index < end; ++index) {
-      searches.push_back(std::async(index == first ? std::launch::deferred : std::launch::async, search_at,
-                                    index, deadline, to_beat));
+      searches.push_back(
+          std::async(index == first ? std::launch::deferred : std::launch::async, search_at, index, to_beat));
     }
     for (auto& running : searches) {
       std::optional<Outcome> outcome = running.get();

@@ -12,9 +12,10 @@ namespace {
 
 // How close to their bounds the solver stops, and a plan from a shortlist is accepted.
 constexpr double kSolverGap = 1e-3, kShortlistGap = 1e-2;
-constexpr int kMostTightenings = 6;
+constexpr int kMostTightenings = 3;
 // A problem with no more table entries than this, over all its edges, is solved whole under a memory limit.
 constexpr int64_t kFewEntries = 400'000;
+constexpr int64_t kModestEntries = 1'000'000;
 
 int64_t entries_of(const solver::Problem& problem) {
   int64_t entries = 0;
@@ -75,12 +76,9 @@ class MeshSearch {
   }
 
   solver::Solution solve(const solver::Problem& problem) const {
-    solver::Options settings{.gap = kSolverGap};
-    if (deadline_) {
-      // Half of what is left, since more solves may follow.
-      const std::chrono::duration<double> left = *deadline_ - std::chrono::steady_clock::now();
-      settings.time_limit_seconds = std::max(left.count() / 2, 0.0);
-    }
+    solver::Options settings{.gap = kSolverGap, .stop = deadline_.stop};
+    // Half of what is left, since more solves may follow.
+    if (const auto left = deadline_.seconds_left()) settings.time_limit_seconds = *left / 2;
     return solver::solve(problem, settings);
   }
 
@@ -120,9 +118,10 @@ class MeshSearch {
   }
 
   // The solver counts memory a little low, so the limit is tightened until the real program fits.
-  std::optional<Outcome> tighten(const Flow& flow, CostGraph& costs, bool has_every_candidate) {
+  std::optional<Outcome> tighten(const Flow& flow, CostGraph& costs, bool has_every_candidate,
+                                 int rounds = kMostTightenings) {
     int64_t limit = limit_;
-    for (int round = 0; round < kMostTightenings; ++round) {
+    for (int round = 0; round < rounds; ++round) {
       costs.problem().memory_limit = limit;
       const solver::Solution solution = solve(costs.problem());
       const bool fits = solution.fits && solution.cost < solver::kForbidden;
@@ -133,15 +132,21 @@ class MeshSearch {
       if (!fits) break;
       Outcome outcome = realize(flow, costs, solution.choice);
       if (outcome.fits) return outcome;
-      limit = std::max<int64_t>(0, solution.peak - (outcome.forecast.peak_bytes - limit_));
+      limit = std::max<int64_t>(0, solution.peak - ((outcome.forecast.peak_bytes - limit_) << round));
     }
     return std::nullopt;
   }
 
-  // It does not depend on the limit, so a later call with that much memory finds it again.
+  // Its size does not depend on the limit, so a later call with that much memory finds it again.
   Outcome smallest(const Flow& flow, CostGraph& costs) const {
     costs.problem().memory_limit = 0;
-    return realize(flow, costs, solve(costs.problem()).choice);
+    const solver::Solution least = solve(costs.problem());
+    Outcome outcome = realize(flow, costs, least.choice);
+    if (!outcome.fits) return outcome;
+    // That search paid no heed to time, which matters now that the plan will be used.
+    costs.problem().memory_limit = least.peak;
+    Outcome faster = realize(flow, costs, solve(costs.problem()).choice);
+    return is_better(faster, outcome) ? faster : outcome;
   }
 
   Outcome fit(const Flow& flow, bool has_every_candidate) {
@@ -163,26 +168,29 @@ class MeshSearch {
       CostGraph costs(catalog_, few, true);
       return search(few, costs);
     };
+    const auto tightened = [&](const Flow& few, CostGraph& costs) { return tighten(few, costs, false); };
+    const auto least = [&](const Flow& few, CostGraph& costs) { return smallest(few, costs); };
+    const bool has_rival = cutoff_ != kNoCutoff;
     std::optional<Outcome> best;
     proven_not_to_fit_ = shortlist.least_bytes() > limit_;
     if (!proven_not_to_fit_) {
       bound_ = std::max(bound_, shortlist.search(limit_, cutoff_));
       if (bound_ >= cutoff_) return std::nullopt;
-      best = on_shortlist([&](const Flow& few, CostGraph& costs) { return tighten(few, costs, false); });
-      // Beside a mesh that already has a plan, only a promising one is worth the whole search.
-      const bool has_rival = cutoff_ != kNoCutoff;
-      if (best && measured(*best).gap <= kShortlistGap) return measured(*std::move(best));
-      if (has_rival && (!best || static_cast<solver::Total>(best->forecast.seconds * 1e12) >= cutoff_))
-        return std::nullopt;
-      if (!deadline_ || std::chrono::steady_clock::now() < *deadline_) {
-        CostGraph costs(catalog_, flow, true);
-        std::optional<Outcome> thorough = tighten(flow, costs, true);
-        if (thorough && (!best || is_better(*thorough, *best))) best = std::move(thorough);
-      }
+      best = on_shortlist(tightened);
     }
+    if (!best && has_rival) return std::nullopt;
     if (!best) {
       shortlist.keep_smallest();
-      best = on_shortlist([&](const Flow& few, CostGraph& costs) { return smallest(few, costs); });
+      if (!proven_not_to_fit_) best = on_shortlist(tightened);
+      if (!best) best = on_shortlist(least);
+    }
+    // All the candidates are worth their time only on a graph of modest size, or if nothing else fits.
+    const bool is_settled = best->fits && (has_rival || measured(*best).gap <= kShortlistGap ||
+                                           entries_of(unlimited_costs.problem()) > kModestEntries);
+    if (!is_settled && !proven_not_to_fit_ && !deadline_.has_passed()) {
+      CostGraph costs(catalog_, flow, true);
+      std::optional<Outcome> thorough = tighten(flow, costs, true, 2);
+      if (thorough && is_better(*thorough, *best)) best = std::move(thorough);
     }
     return measured(*std::move(best));
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "planner/catalog.h"
+#include "planner/deadline.h"
 #include "planner/pins.h"
 #include "shardplan/planner/planner.h"
 

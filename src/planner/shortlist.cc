@@ -25,7 +25,11 @@ int64_t peak_time(const std::vector<solver::Problem::Hold>& holds, const std::ve
 }  // namespace
 
 Shortlist::Shortlist(CostGraph& costs, const solver::Solution& unlimited, Solve solve)
-    : priced_(costs.problem()), costs_(priced_.costs), at_peak_(costs.holds()), solve_(std::move(solve)) {
+    : priced_(costs.problem()),
+      costs_(priced_.costs),
+      holds_(costs.holds()),
+      at_peak_(holds_),
+      solve_(std::move(solve)) {
   const int64_t time = peak_time(at_peak_, unlimited.choice);
   std::erase_if(at_peak_, [&](const auto& hold) { return time < hold.begin || time >= hold.end; });
   unlimited_ = {unlimited.choice, static_cast<double>(unlimited.cost), bytes_of(unlimited.choice),
@@ -44,10 +48,10 @@ int64_t Shortlist::least_bytes() const {
   return bytes;
 }
 
-Shortlist::Answer Shortlist::solve_at(double price) {
+Shortlist::Answer Shortlist::solve_at(double price, const std::vector<solver::Problem::Hold>& holds) {
   priced_.costs = costs_;
   // Rounding down keeps the bound valid.
-  for (const auto& hold : at_peak_) {
+  for (const auto& hold : holds) {
     std::vector<int64_t>& costs = priced_.costs[hold.node];
     for (size_t choice = 0; choice < costs.size(); ++choice) {
       costs[choice] +=
@@ -67,7 +71,7 @@ solver::Total Shortlist::search(int64_t limit, solver::Total cutoff) {
   Answer over = unlimited_;
   std::optional<Answer> under;
   for (int round = 0; round < kMostRounds && bound < static_cast<double>(cutoff); ++round) {
-    Answer answer = solve_at(price);
+    Answer answer = solve_at(price, at_peak_);
     bound = std::max(bound, answer.bound - price * room);
     // Nothing much better than the two that tie at this price, so it is the right one.
     const bool settled =
@@ -88,7 +92,9 @@ solver::Total Shortlist::search(int64_t limit, solver::Total cutoff) {
 }
 
 void Shortlist::keep_smallest() {
-  kept_ = {solve_at(kHighestPrice * unlimited_.cost / std::max(unlimited_.bytes, 1.0))};
+  const double price = kHighestPrice * unlimited_.cost / std::max(unlimited_.bytes, 1.0);
+  // Once that peak is low, the highest may be anywhere.
+  kept_ = {solve_at(price, at_peak_), solve_at(price, holds_)};
 }
 
 std::vector<const Candidates*> Shortlist::candidates(Catalog& catalog, const Flow& flow) const {

@@ -20,7 +20,7 @@ class Shortlist {
   // Closes in on the price at which the limit is just met, and returns a bound on the cost of any plan that
   // fits. Gives up once that passes the cutoff.
   solver::Total search(int64_t limit, solver::Total cutoff);
-  // Forgets the other answers, and keeps the one for which memory is dearest.
+  // Forgets the other answers, and keeps those for which memory is dearest.
   void keep_smallest();
 
   // For each node, the candidates that it or any node like it took in those answers.
@@ -35,10 +35,11 @@ class Shortlist {
   };
 
   double bytes_of(const std::vector<int>& choice) const;
-  Answer solve_at(double price);
+  Answer solve_at(double price, const std::vector<solver::Problem::Hold>& holds);
 
   solver::Problem priced_;
   std::vector<std::vector<int64_t>> costs_;
+  std::vector<solver::Problem::Hold> holds_;
   std::vector<solver::Problem::Hold> at_peak_;
   Solve solve_;
   Answer unlimited_;

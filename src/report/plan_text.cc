@@ -223,6 +223,9 @@ class Listing {
     inputs_.layouts.emplace_back("->");
     entry.kind += type;
     entry.types = {type};
+    // A rewrite took over the rest of it.
+    if (outputs_.names.empty())
+      outputs_ = {{fmt::format("part of '{}'", graph_.ops()[op].name)}, {layout_of(instruction.outputs[0])}};
     entry.call =
         fmt::format("{} = {}({})", fmt::join(outputs_.names, ", "), type, fmt::join(inputs_.names, ", "));
     entry.layouts = fmt::format("{} {}", fmt::join(inputs_.layouts, " "), fmt::join(outputs_.layouts, " "));

@@ -36,6 +36,11 @@ class Reader {
     std::set<std::string> seen;
     json_.each_member([&](const std::string& key) {
       const auto member = members.find(key);
+      // A limit that is misspelt or misplaced must not pass for no limit.
+      if (member == members.end() &&
+          (key.find("limit") != std::string::npos || key.find("usage") != std::string::npos)) {
+        fail("unknown key \"{}\" here; the limit is \"usage_limit\", inside \"problem\"", key);
+      }
       if (member == members.end()) return json_.skip_value();
       if (!seen.insert(key).second) fail("\"{}\" is given twice", key);
       within(key, member->second);

@@ -187,6 +187,13 @@ TEST_F(Cli, SolveEndsWithTheContestsAnswer) {
   EXPECT_EQ(json("solve p.json --time-limit 5")["cost"], 5);
 }
 
+TEST_F(Cli, SolveRefusesAMisplacedLimit) {
+  write("p.json", R"({"problem": {"nodes": {"intervals": [[0,2]], "costs": [[1,2]], "usages": [[10,6]]},
+                      "edges": {"nodes": [], "costs": []}}, "usage_limit": 7})");
+  EXPECT_EQ(run("solve p.json"), 2);
+  EXPECT_THAT(err, HasSubstr("inside \"problem\""));
+}
+
 TEST_F(Cli, EveryCommandHasHelp) {
   for (const char* command : {"plan", "run", "redistribute", "layout", "solve"}) {
     EXPECT_EQ(run(std::string(command) + " --help"), 0);

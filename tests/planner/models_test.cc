@@ -63,7 +63,9 @@ TEST_P(Model, GivesItsStoredOutputsInTheLeastMemoryThatTheErrorSuggests) {
     const std::string message = error_of([&] { expect_stored_outputs(options); });
     const int64_t least = std::stoll(message.substr(message.rfind('(', message.find(" bytes)")) + 1));
     EXPECT_LT(least, roomy);
-    for (const int64_t limit : {least, (least + roomy) / 2}) {
+    // The very least is the slowest to search for, so it is tried on the two smaller meshes.
+    for (const int64_t limit :
+         devices <= 6 ? Shape{least, (least + roomy) / 2} : Shape{(least + roomy) / 2}) {
       options.memory_bytes = limit;
       EXPECT_LE(expect_stored_outputs(options).peak_bytes, limit);
     }

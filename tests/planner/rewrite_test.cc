@@ -130,6 +130,21 @@ TEST(Rewrite, AttentionSplitsOnBatchHeadsOrQueriesWithoutTraffic) {
   }
 }
 
+TEST(Rewrite, ALongCacheStaysSplitWhenDecoding) {
+  const std::string json =
+      spec("q:2,1,64 k:2,64,65536 v:2,65536,64",
+           {node("MatMul", "q k", "s"), node("Softmax", "s", "p"), node("MatMul", "p v", "y")});
+  const Plan planned = plan_spec(json, on("x=8", {{"k", "[-,-,x]"}, {"v", "[-,x,-]"}}));
+  EXPECT_LE(planned.forecast().received_bytes, 2 * 65536 * 4 + 2 * 2 * 64 * 4);
+}
+
+TEST(Rewrite, ASoftmaxOverQueriesIsNoAttention) {
+  EXPECT_THAT(rewritten(spec("q:5,2 k:2,5 v:5,2", {node("MatMul", "q k", "s"),
+                                                   node("Softmax", "s", "p", R"("attrs": {"axis": 0})"),
+                                                   node("MatMul", "p v", "y")})),
+              Not(testing::Contains("Attention")));
+}
+
 TEST(Rewrite, LongSequencesRunAFewQueriesAtATime) {
   const std::string json =
       spec("q:700,4 k:4,900 v:900,3",
@@ -149,6 +164,10 @@ const std::string kExperts =
 
 TEST(Rewrite, GatheredMatricesBecomeAProductByExpert) {
   EXPECT_THAT(rewritten(kExperts, {}, {{"choice", integers({7, 1}, {4, -1, 0, 2, -5, 2, 2})}}),
+              ElementsAre("Experts"));
+  EXPECT_THAT(rewritten(spec("w:5,6,4 i:int64:7,2 t:7,4",
+                             {node("Gather", "w i", "own"),
+                              node("Einsum", "t own", "y", R"("attrs": {"equation": "ti,taoi->tao"})")})),
               ElementsAre("Experts"));
   // An embedding followed by a product shares one matrix among its tokens.
   EXPECT_THAT(

@@ -62,8 +62,10 @@ class TextReport {
                                    to_string(report_.from.mesh()), layout_text(report_.to),
                                    to_string(report_.to.mesh()), reshaping(report_.from, report_.to));
     text += plan_.steps.empty() ? "No steps: the layouts are the same.\n" : table();
-    text += fmt::format("\nThe busiest device receives {} and sends {}.\nThe largest buffer holds {}.\n",
-                        amount(plan_.received), amount(plan_.sent), amount(plan_.peak));
+    text += fmt::format(
+        "\nSummed over the steps, the busiest devices receive {} and send {}.\nThe largest buffer holds "
+        "{}.\n",
+        amount(plan_.received), amount(plan_.sent), amount(plan_.peak));
     if (report_.verified)
       text += "Verified: simulated devices ended with the right data, and counted the same.\n";
     for (size_t i = 0; report_.rank && i < plan_.steps.size(); ++i) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "shardplan/program/plan.h"
 
 namespace shardplan {
@@ -23,6 +25,8 @@ struct PlanOptions {
   Search search = Search::kAuto;
   uint64_t seed = 0;
   std::optional<double> time_limit_seconds;
+  // Set it from anywhere, a signal handler included, to get the best plan so far.
+  const std::atomic<bool>* stop = nullptr;
   // Use only the collectives that every framework has.
   bool portable = false;
 };

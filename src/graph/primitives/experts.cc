@@ -24,8 +24,8 @@ struct Roles {
     inner = table & data;
     const auto own_dim = std::ranges::find(equation.inputs[0], std::vector{std::countr_zero(expert)});
     expert_dim = static_cast<size_t>(own_dim - equation.inputs[0].begin());
-    if (!std::has_single_bit(expert) || own_dim == equation.inputs[0].end() ||
-        (tokens & (table | ~data)) != 0 || (inner & out) != 0 || out != (tokens | rows | columns)) {
+    if (!std::has_single_bit(expert) || own_dim == equation.inputs[0].end() || (tokens & table) != 0 ||
+        (inner & out) != 0 || out != (tokens | rows | columns)) {
       fail("its equation is not a product by expert");
     }
   }

@@ -29,6 +29,12 @@ bool follows_softmax(const Foldable& foldable, TensorId tensor, int depth) {
          });
 }
 
+bool is_weight(const Graph& graph, TensorId id) {
+  while (graph[id].producer >= 0 && graph.nodes()[graph[id].producer].primitive == &kCast)
+    id = graph.nodes()[graph[id].producer].inputs[0];
+  return graph[id].role == Role::kParameter;
+}
+
 // The side of a constant that is true on and below the diagonal of its last two dimensions, or 0.
 int64_t causal_size(const Tensor& tensor) {
   const int64_t side = tensor.shape.size() < 2 ? 0 : tensor.shape.back();
@@ -74,12 +80,19 @@ class Tracer {
   std::optional<Region> attention(int weights) {
     const int values = trace(product_->inputs[1 - weights], operands_[1 - weights], false);
     // A softmax over a layer's own weights is no attention, and may well want its classes split.
-    if (graph_[terms_[values].tensor].role == Role::kParameter) return std::nullopt;
+    if (is_weight(graph_, terms_[values].tensor)) return std::nullopt;
+    // With so few queries the scores are small beside the values, and written out they let the keys be split.
+    constexpr int64_t kFarSmaller = 4;
+    if (element_count(graph_[product_->inputs[weights]].shape) * kFarSmaller <
+        element_count(graph_[terms_[values].tensor].shape))
+      return std::nullopt;
     scores_ = operands_[weights];
     values_ = terms_[values].index;
     const int probabilities = trace(product_->inputs[weights], scores_, true);
-    const auto is_product = [](const Term& term) { return term.function == "Contract"; };
-    if (terms_.size() >= kMostTerms || std::ranges::none_of(terms_, is_product)) return std::nullopt;
+    const auto has = [&](std::string_view function) {
+      return std::ranges::count(terms_, function, &Term::function) > 0;
+    };
+    if (terms_.size() >= kMostTerms || !has("Contract") || !has("Reduce:sum")) return std::nullopt;
     add_step("Contract",
              weights == 0 ? std::vector{probabilities, values} : std::vector{values, probabilities}, keys_,
              {});
@@ -258,10 +271,16 @@ class Tracer {
     std::set<int> shared, all = own;
     std::ranges::set_intersection(table, own, std::inserter(shared, shared.end()));
     all.insert(table.begin(), table.end());
+    all.insert(tokens.begin(), tokens.end());
+    // A token may be broadcast over its choices, but data that all tokens share is a weight itself.
+    const bool is_per_token =
+        own == keys || std::ranges::any_of(tokens, [&](int label) { return own.contains(label); });
     if (expert.size() != 1 ||
         std::ranges::count(node->signatures[0].factors, FactorKind::kLookedUp, &Factor::kind) != 1 ||
-        keys.empty() || shared != keys || table.size() <= keys.size() + 1 || !includes(own, tokens) ||
-        !includes(kept, tokens) || !includes(all, kept)) {
+        keys.empty() || shared != keys || table.size() <= keys.size() + 1 || !is_per_token ||
+        !includes(kept, tokens) ||
+        std::ranges::any_of(tokens, [&](int label) { return table.contains(label); }) ||
+        !includes(all, kept)) {
       return false;
     }
     terms_ = {{node->inputs[0], operands[0]}, data, see_through({node->inputs[1], operands[1]})};
