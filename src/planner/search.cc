@@ -12,6 +12,8 @@ namespace {
 
 // How close to their bounds the solver stops, and a plan from a shortlist is accepted.
 constexpr double kSolverGap = 1e-3, kShortlistGap = 1e-2;
+// A plan takes many solves, so each gives up sooner than one on its own would.
+constexpr double kPatience = 0.1;
 constexpr int kMostTightenings = 3;
 // A problem with no more table entries than this, over all its edges, is solved whole under a memory limit.
 constexpr int64_t kFewEntries = 400'000;
@@ -76,7 +78,7 @@ class MeshSearch {
   }
 
   solver::Solution solve(const solver::Problem& problem) const {
-    solver::Options settings{.gap = kSolverGap, .stop = deadline_.stop};
+    solver::Options settings{.gap = kSolverGap, .patience = kPatience, .stop = deadline_.stop};
     // Half of what is left, since more solves may follow.
     if (const auto left = deadline_.seconds_left()) settings.time_limit_seconds = *left / 2;
     return solver::solve(problem, settings);

@@ -23,6 +23,7 @@ class StallWatch {
  public:
   StallWatch(const Model& model, const SearchOptions& options)
       : patience_(400'000'000 + 100 * (model.entry_count + 500 * model.arc_count)) {
+    patience_ = static_cast<Work>(static_cast<double>(patience_) * options.patience);
     if (!options.reproducible) patience_ *= kPatienceAgainstTheClock;
   }
 

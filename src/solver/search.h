@@ -11,6 +11,7 @@ struct SearchOptions {
   int threads = 1;
   // Otherwise it uses more than two threads if it may, and waits much longer for progress.
   bool reproducible = true;
+  double patience = 1;
   std::function<bool()> stop;  // Called from any thread.
   // Called now and then, and at the end, with the best labelling and a bound on all that fit.
   std::function<void(const Labels&, double bound)> report;

@@ -88,6 +88,7 @@ class Driver {
     search(translate(problem_, scale, limit), {.goal = goal,
                                                .threads = threads,
                                                .reproducible = !options_.time_limit_seconds,
+                                               .patience = options_.patience,
                                                .stop = [&] { return must_stop(); },
                                                .report = report});
   }

@@ -30,6 +30,8 @@ struct Options {
   std::optional<double> time_limit_seconds;
   // Stop once (cost - lower_bound) / cost is at most this.
   double gap = 0;
+  // Scales the work without progress after which it stops.
+  double patience = 1;
   int threads = 0;  // 0: one per core.
   // Set it from anywhere, a signal handler included, to get the best answer so far.
   const std::atomic<bool>* stop = nullptr;
