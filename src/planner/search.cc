@@ -77,8 +77,8 @@ class MeshSearch {
     return lists;
   }
 
-  solver::Solution solve(const solver::Problem& problem) const {
-    solver::Options settings{.gap = kSolverGap, .patience = kPatience, .stop = deadline_.stop};
+  solver::Solution solve(const solver::Problem& problem, double patience = kPatience) const {
+    solver::Options settings{.gap = kSolverGap, .patience = patience, .stop = deadline_.stop};
     // Half of what is left, since more solves may follow.
     if (const auto left = deadline_.seconds_left()) settings.time_limit_seconds = *left / 2;
     return solver::solve(problem, settings);
@@ -147,7 +147,7 @@ class MeshSearch {
     if (!outcome.fits) return outcome;
     // That search paid no heed to time, which matters now that the plan will be used.
     costs.problem().memory_limit = least.peak;
-    Outcome faster = realize(flow, costs, solve(costs.problem()).choice);
+    Outcome faster = realize(flow, costs, solve(costs.problem(), 1).choice);
     return is_better(faster, outcome) ? faster : outcome;
   }
 
