@@ -12,8 +12,8 @@ namespace {
 
 // How close to their bounds the solver stops, and a plan from a shortlist is accepted.
 constexpr double kSolverGap = 1e-3, kShortlistGap = 1e-2;
-// A plan takes many solves, so each gives up sooner than one on its own would.
-constexpr double kPatience = 0.1;
+// A large graph takes many solves, so each gives up sooner than one on its own would.
+constexpr double kPatienceWhenLarge = 0.25;
 constexpr int kMostTightenings = 3;
 // A problem with no more table entries than this, over all its edges, is solved whole under a memory limit.
 constexpr int64_t kFewEntries = 400'000;
@@ -77,8 +77,8 @@ class MeshSearch {
     return lists;
   }
 
-  solver::Solution solve(const solver::Problem& problem, double patience = kPatience) const {
-    solver::Options settings{.gap = kSolverGap, .patience = patience, .stop = deadline_.stop};
+  solver::Solution solve(const solver::Problem& problem) const {
+    solver::Options settings{.gap = kSolverGap, .patience = patience_, .stop = deadline_.stop};
     // Half of what is left, since more solves may follow.
     if (const auto left = deadline_.seconds_left()) settings.time_limit_seconds = *left / 2;
     return solver::solve(problem, settings);
@@ -147,7 +147,7 @@ class MeshSearch {
     if (!outcome.fits) return outcome;
     // That search paid no heed to time, which matters now that the plan will be used.
     costs.problem().memory_limit = least.peak;
-    Outcome faster = realize(flow, costs, solve(costs.problem(), 1).choice);
+    Outcome faster = realize(flow, costs, solve(costs.problem()).choice);
     return is_better(faster, outcome) ? faster : outcome;
   }
 
@@ -163,6 +163,7 @@ class MeshSearch {
 
   std::optional<Outcome> fit_large(const Flow& flow, CostGraph& unlimited_costs,
                                    const solver::Solution& unlimited) {
+    patience_ = kPatienceWhenLarge;
     Shortlist shortlist(unlimited_costs, unlimited,
                         [&](const solver::Problem& problem) { return solve(problem); });
     const auto on_shortlist = [&](const auto& search) {
@@ -208,6 +209,7 @@ class MeshSearch {
   solver::Total cutoff_ = kNoCutoff;
   solver::Total bound_ = 0;  // On every plan that fits, in picoseconds.
   bool proven_not_to_fit_ = false;
+  double patience_ = 1;
 };
 
 }  // namespace
