@@ -79,10 +79,6 @@ double Cluster::copy_seconds(double bytes) const {
   return kernel_latency + 2 * bytes / (memory_bandwidth * memory_efficiency);
 }
 
-double Cluster::exchange_seconds(const Mesh& mesh, std::span<const DeviceAxis> axes, double bytes) const {
-  return seconds(Pattern::kExchange, reach(mesh, axes), bytes);
-}
-
 Reach Cluster::reach(const Mesh& mesh, std::span<const DeviceAxis> axes) const {
   require_rank(*this, highest_rank(mesh));
   return reach_of(levels, group_size(axes), [&](int64_t unit) {

@@ -61,7 +61,8 @@ TEST(Times, OfCollectives) {
   EXPECT_DOUBLE_EQ(cluster.seconds(Pattern::kAllToAll, two_nodes, 700), 10 + 2 * 2 + 20 + 40);
   EXPECT_EQ(cluster.seconds(Pattern::kRing, Reach(), 700), 0);
   const Mesh mesh = Mesh::parse("a=4");
-  EXPECT_DOUBLE_EQ(cluster.exchange_seconds(mesh, mesh.device_axes(), 500), 10 + 2 * 2 + 5 + (1 + 2));
+  EXPECT_DOUBLE_EQ(cluster.seconds(Pattern::kExchange, cluster.reach(mesh, mesh.device_axes()), 500),
+                   10 + 2 * 2 + 5 + (1 + 2));
 }
 
 TEST(Times, OfKernelsAreBoundByArithmeticOrByMemory) {

@@ -53,8 +53,6 @@ struct Cluster {
   // One kernel on one device, which does `flops` of matrix arithmetic and reads and writes `bytes`.
   double kernel_seconds(double flops, double bytes, DType dtype) const;
   double copy_seconds(double bytes) const;
-  // Point-to-point messages within the groups along `axes`, in which no device receives over `bytes`.
-  double exchange_seconds(const Mesh& mesh, std::span<const DeviceAxis> axes, double bytes) const;
 
   // Of the groups along `axes`, and of all the devices of two meshes. Both throw Error if the cluster is too
   // small.
