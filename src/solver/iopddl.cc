@@ -37,8 +37,7 @@ class Reader {
     json_.each_member([&](const std::string& key) {
       const auto member = members.find(key);
       // A limit that is misspelt or misplaced must not pass for no limit.
-      if (member == members.end() &&
-          (key.find("limit") != std::string::npos || key.find("usage") != std::string::npos)) {
+      if (member == members.end() && (key.find("limit") != std::string::npos || key.starts_with("usage_"))) {
         fail("unknown key \"{}\" here; the limit is \"usage_limit\", inside \"problem\"", key);
       }
       if (member == members.end()) return json_.skip_value();
