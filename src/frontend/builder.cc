@@ -35,12 +35,12 @@ TensorId Builder::node(std::string_view primitive, Tensors inputs, Attributes at
   return graph.add_node(primitive, std::move(inputs), std::move(attributes)).front();
 }
 
-TensorId Builder::constant(std::shared_ptr<const Array> value) {
+TensorId Builder::constant(const std::shared_ptr<const Array>& value) {
   return graph.add_source({.name = fmt::format("%{}", graph.tensors().size()),
                            .role = Role::kConstant,
                            .element = {value->dtype()},
                            .shape = value->shape(),
-                           .value = std::move(value),
+                           .value = value,
                            .internal = true});
 }
 

@@ -18,7 +18,7 @@ class Builder {
   DType dtype(TensorId x) const { return graph[x].dtype(); }
 
   TensorId node(std::string_view primitive, Tensors inputs, Attributes attributes);
-  TensorId constant(std::shared_ptr<const Array> value);
+  TensorId constant(const std::shared_ptr<const Array>& value);
   TensorId constant(Array value) { return constant(std::make_shared<const Array>(std::move(value))); }
   // With the dtype of `like`.
   TensorId scalar(double value, TensorId like);

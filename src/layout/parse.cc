@@ -40,7 +40,7 @@ class LayoutReader {
     while (scanner_.take('+')) reduction();
     scanner_.expect_end();
     // Checked on the axes as written, since an empty dimension forgets its own.
-    TensorLayout(mesh_, {}, written_);
+    const TensorLayout all_axes(mesh_, {}, written_);
     return {mesh_, std::move(dims), std::move(pending_), merge_.value_or(Merge::kSum)};
   }
 

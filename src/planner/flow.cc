@@ -67,7 +67,7 @@ class Tracer {
   }
 
   // The layouts of `as_they_are`, if any, and those of all the ports with nothing pending.
-  const Port* union_of(std::vector<const Port*> ports, const Port* as_they_are = nullptr) {
+  const Port* union_of(const std::vector<const Port*>& ports, const Port* as_they_are = nullptr) {
     const Port*& known = unions_[{ports, as_they_are}];
     if (known != nullptr) return known;
     std::vector<LayoutId> layouts =
@@ -100,7 +100,7 @@ class Tracer {
     std::vector<const Port*> useful = tensors_[id].wanted;
     useful.push_back(catalog_.plain_port(graph_[id].shape));
     const Port* pin = pin_of(id);
-    flow_.sources.push_back(add_copy(id, pin != nullptr ? pin : union_of(std::move(useful)), -1, -1));
+    flow_.sources.push_back(add_copy(id, pin != nullptr ? pin : union_of(useful), -1, -1));
     flow_.homes[id] = tensors_[id].newest = flow_.sources.back();
   }
 

@@ -96,16 +96,16 @@ void place_frees(const Graph& graph, Program& program) {
   for (const BufferId id : program.sources) {
     if (graph[program.buffers[id].tensor].role != Role::kInput) needed_later[id] = true;
   }
-  for (auto instruction = program.instructions.rbegin(); instruction != program.instructions.rend();
-       ++instruction) {
-    auto* compute = std::get_if<Compute>(&instruction->action);
+  for (size_t index = program.instructions.size(); index-- > 0;) {
+    Instruction& instruction = program.instructions[index];
+    auto* compute = std::get_if<Compute>(&instruction.action);
     if (compute != nullptr && graph.nodes()[compute->node].primitive->reinterprets) {
-      compute->in_place = !needed_later[instruction->inputs[0]];
-      needed_later[instruction->inputs[0]] = true;
+      compute->in_place = !needed_later[instruction.inputs[0]];
+      needed_later[instruction.inputs[0]] = true;
     }
-    for (const auto* operands : {&instruction->inputs, &instruction->outputs}) {
+    for (const auto* operands : {&instruction.inputs, &instruction.outputs}) {
       for (const BufferId id : *operands) {
-        if (!needed_later[id]) instruction->frees.push_back(id);
+        if (!needed_later[id]) instruction.frees.push_back(id);
         needed_later[id] = true;
       }
     }

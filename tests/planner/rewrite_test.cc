@@ -23,7 +23,7 @@ std::string iota_along(const char* name, const char* shape, int axis) {
 
 // Checks the rewritten graph against the written one, unsharded and under random plans, and lists its
 // primitives.
-std::vector<std::string> rewritten(const std::string& json, std::vector<Pin> pins = {},
+std::vector<std::string> rewritten(const std::string& json, const std::vector<Pin>& pins = {},
                                    const NamedValues& given = {}) {
   std::vector<std::string> primitives;
   for (uint64_t seed = 0; seed < 40; ++seed) {

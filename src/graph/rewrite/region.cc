@@ -216,17 +216,18 @@ class Tracer {
     LabelList summed;
     std::vector<Index> operands;
     std::string function;
+    const bool is_real = is_float(graph_[term.tensor].dtype());
     if (is_elementwise(node) && (is_square(term.index) || is_scale(node))) {
       operands = operands_of(node, term.index, summed);
       function = node.primitive == &kCast ? "Cast:" + node.attributes.text("dtype")
                                           : node.attributes.text("function");
-    } else if (!is_float(graph_[term.tensor].dtype())) {
-      return std::nullopt;
-    } else if (node.primitive == &kContract && labels_.set_of(term.index) == labels_.set_of(scores_)) {
+    } else if (is_real && node.primitive == &kContract &&
+               labels_.set_of(term.index) == labels_.set_of(scores_)) {
       if (element_count(graph_[node.inputs[0]].shape) == 0) return std::nullopt;
       operands = operands_of(node, term.index, summed);
       function = "Contract";
-    } else if (const auto input = node.primitive == &kReduce ? over_keys(node, term.index) : std::nullopt) {
+    } else if (const auto input =
+                   is_real && node.primitive == &kReduce ? over_keys(node, term.index) : std::nullopt) {
       operands = {*input};
       summed = keys_;
       function = "Reduce:" + node.attributes.text("merge");

@@ -47,17 +47,18 @@ class Rewriter {
 
   // From the last node back, so that a product takes in the views before it rather than after it.
   void choose_regions() {
-    for (auto node = old_.nodes().rbegin(); node != old_.nodes().rend(); ++node) {
-      if (!is_needed(*node)) continue;
-      std::optional<Region> region = region_ending_in(foldable_, node->outputs[0]);
+    for (size_t index = old_.nodes().size(); index-- > 0;) {
+      const Node& node = old_.nodes()[index];
+      if (!is_needed(node)) continue;
+      std::optional<Region> region = region_ending_in(foldable_, node.outputs[0]);
       if (!region) {
-        for (const TensorId input : node->inputs) needed_[input] = true;
+        for (const TensorId input : node.inputs) needed_[input] = true;
         continue;
       }
       for (const Region::Input& input : region->inputs) {
         if (input.tensor >= 0) needed_[input.tensor] = true;
       }
-      regions_[node->outputs[0]] = *std::move(region);
+      regions_[node.outputs[0]] = *std::move(region);
     }
   }
 
