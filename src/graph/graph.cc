@@ -50,8 +50,8 @@ TensorId Graph::add_source(Tensor tensor) {
   return static_cast<TensorId>(tensors_.size()) - 1;
 }
 
-void Graph::begin_op(std::string name, std::string type) {
-  ops_.push_back({std::move(name), std::move(type)});
+void Graph::begin_op(std::string name, std::string type, Pass pass, int layer) {
+  ops_.push_back({.name = std::move(name), .type = std::move(type), .pass = pass, .layer = layer});
 }
 
 const std::vector<TensorId>& Graph::add_node(std::string_view primitive, std::vector<TensorId> inputs,
@@ -91,6 +91,22 @@ void Graph::set_name(TensorId tensor, std::string name) {
 void Graph::add_output(TensorId tensor) {
   require(tensor);
   if (std::ranges::count(outputs_, tensor) == 0) outputs_.push_back(tensor);
+}
+
+void Graph::set_replaces(TensorId tensor, TensorId source) {
+  require(tensor);
+  require(source);
+  const Tensor &next = tensors_[tensor], &old = tensors_[source];
+  if (old.role == Role::kComputed || next.element != old.element || next.shape != old.shape)
+    fail("{} cannot replace {}", describe(tensor), describe(source));
+  tensors_[tensor].replaces = source;
+}
+
+void Graph::set_parameter(TensorId tensor, TensorId parameter) {
+  require(tensor);
+  require(parameter);
+  if (tensors_[parameter].role != Role::kParameter) fail("{} is not a parameter", describe(parameter));
+  tensors_[tensor].parameter = parameter;
 }
 
 void Graph::fix(TensorId source, std::shared_ptr<const Array> value) {
@@ -157,6 +173,9 @@ void Graph::prune(const std::set<std::string>& kept_sources) {
     for (const TensorId output : nodes_[index].outputs) tensors_[output].producer = index;
   }
   renumber(outputs_);
+  for (Tensor& tensor : tensors_) {
+    for (TensorId* link : {&tensor.replaces, &tensor.parameter}) *link = *link < 0 ? -1 : new_id[*link];
+  }
   for (Op& op : ops_) {
     for (Op::Pins* operands : {&op.strategy, &op.out_strategy}) {
       for (auto& operand : *operands) operand.first = new_id[operand.first];

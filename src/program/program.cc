@@ -112,6 +112,20 @@ void place_frees(const Graph& graph, Program& program) {
   }
 }
 
+size_t repeated_count(const Graph& graph, const Program& program) {
+  if (graph.microbatches == 1) return 0;
+  std::vector<bool> ends_microbatch(program.buffers.size());
+  for (TensorId id = 0; id < std::ssize(graph.tensors()); ++id) {
+    if (graph[id].replaces >= 0 && graph[graph[id].replaces].role == Role::kSum)
+      ends_microbatch[program.homes[id]] = true;
+  }
+  size_t count = program.instructions.size();
+  while (count > 0 && std::ranges::none_of(program.instructions[count - 1].outputs,
+                                           [&](BufferId id) { return ends_microbatch[id]; }))
+    --count;
+  return count;
+}
+
 void check_program(const Graph& graph, const Program& program) { Checker(graph, program).run(); }
 
 }  // namespace shardplan

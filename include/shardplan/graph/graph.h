@@ -10,7 +10,19 @@ namespace shardplan {
 using TensorId = int;
 struct Primitive;
 
-enum class Role : uint8_t { kInput, kParameter, kConstant, kComputed };
+enum class Role : uint8_t {
+  kInput,
+  kParameter,
+  kConstant,
+  kComputed,
+  // The sources that training adds.
+  kOptimizerState,  // Starts as zeros.
+  kMasterWeights,   // Starts as its parameter, widened.
+  kSum,             // Adds up over the microbatches, from zeros at each step.
+};
+
+// The parts of a training step, in their order. Recomputation belongs to the backward pass.
+enum class Pass : uint8_t { kForward, kBackward, kUpdate };
 
 // Where a parameter's bytes are, when they are not in the model's own file.
 struct ExternalData {
@@ -30,6 +42,10 @@ struct Tensor {
   // Made up inside an op, so users cannot name it.
   bool internal = false;
   int producer = -1;
+  // The source that takes this value: a sum after each microbatch, any other after the step.
+  TensorId replaces = -1;
+  // The parameter of which this is the gradient, a sum of gradients, or optimizer state.
+  TensorId parameter = -1;
 
   DType dtype() const { return element.dtype; }
 };
@@ -63,6 +79,9 @@ struct Op {
   using Pins = std::vector<std::pair<TensorId, OperandPin>>;
   Pins strategy;
   Pins out_strategy;
+  // In a training step. The layers of the model are numbered from 0, and an op that is in none has -1.
+  Pass pass = Pass::kForward;
+  int layer = -1;
 
   // "node 'attention' (Softmax)"
   std::string label() const;
@@ -79,13 +98,17 @@ class Graph {
  public:
   TensorId add_source(Tensor tensor);
   // Nodes added from now on belong to this op.
-  void begin_op(std::string name, std::string type);
+  void begin_op(std::string name, std::string type, Pass pass = Pass::kForward, int layer = -1);
   Op& current_op() { return ops_.back(); }
   // Throws Error if the inputs or attributes do not suit the primitive.
   const std::vector<TensorId>& add_node(std::string_view primitive, std::vector<TensorId> inputs,
                                         Attributes attributes = {});
   void set_name(TensorId tensor, std::string name);
   void add_output(TensorId tensor);
+  void set_layer(int op, int layer) { ops_[op].layer = layer; }
+  // Throws Error unless `source` is a source of the same type.
+  void set_replaces(TensorId tensor, TensorId source);
+  void set_parameter(TensorId tensor, TensorId parameter);
   // Makes a source a constant.
   void fix(TensorId source, std::shared_ptr<const Array> value);
   // Drops what no output depends on, except the named sources. Tensors get new ids.
@@ -97,6 +120,8 @@ class Graph {
   const std::vector<Op>& ops() const { return ops_; }
   const std::vector<TensorId>& outputs() const { return outputs_; }
   std::vector<TensorId> sources() const;
+  bool is_training_step() const { return !ops_.empty() && ops_.back().pass == Pass::kUpdate; }
+  Pass pass_of(const Node& node) const { return ops_[node.op].pass; }
   std::optional<TensorId> find(std::string_view name) const;
   // Its name in quotes, or else where it comes from.
   std::string describe(TensorId tensor) const;
@@ -108,6 +133,8 @@ class Graph {
   std::vector<Pin> pins;
   // The file that it was read from, for messages.
   std::string origin;
+  // A step runs all but its update so many times, each on inputs of its own.
+  int64_t microbatches = 1;
 
  private:
   void require(TensorId tensor) const;

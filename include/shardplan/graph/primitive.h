@@ -47,6 +47,14 @@ struct Work {
   int64_t expected_bytes = 0;
 };
 
+// What a primitive's gradient works with. It adds its nodes to the graph.
+struct Pullback {
+  Graph& graph;
+  Node node;                        // A copy, since the graph grows.
+  std::vector<TensorId> gradients;  // Of its outputs, or -1 for zeros. At least one is not.
+  std::vector<bool> wanted;         // By input. Only floats are.
+};
+
 // One entry in the table of primitives.
 struct Primitive {
   std::string_view name;
@@ -56,6 +64,8 @@ struct Primitive {
   std::vector<Signature> (*signatures)(const NodeView&) = nullptr;
   // The unsharded run is the same kernel on one device.
   void (*kernel)(const Call&) = nullptr;
+  // One for each input, of its shape and dtype, or -1 for zeros and for those that are not wanted.
+  std::vector<TensorId> (*gradient)(const Pullback&) = nullptr;
   // Corrects the usual cost, which is to read and write each operand once.
   void (*price)(const NodeView&, const Sharding&, Work&) = nullptr;
   // Fills in a letter to each peer. Needed by signatures with scanned, offset or looked-up factors.

@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "shardplan/graph/training.h"
+#include "shardplan/program/overlap.h"
 #include "shardplan/program/plan.h"
 
 namespace shardplan {
@@ -14,6 +16,18 @@ enum class Search : uint8_t {
 };
 std::string_view name_of(Search search);
 Search parse_search(std::string_view name);
+
+// The ways in which experts shard training by hand.
+enum class Recipe : uint8_t { kDdp, kFsdp, kTp, kTpSp, kFsdpTp };
+std::string_view name_of(Recipe recipe);
+Recipe parse_recipe(std::string_view name);
+
+struct TrainingOptions {
+  StepOptions step;
+  std::optional<Recompute> recompute;  // By default, whichever gives the fastest plan that fits.
+  std::optional<Recipe> recipe;
+  Overlap overlap = Overlap::kAll;
+};
 
 struct PlanOptions {
   // Either overrides the graph's own mesh. Given only a number of devices, the planner chooses the mesh.
@@ -29,6 +43,10 @@ struct PlanOptions {
   const std::atomic<bool>* stop = nullptr;
   // Use only the collectives that every framework has.
   bool portable = false;
+  // Plan a whole training step.
+  std::optional<TrainingOptions> training;
+  // Tensors and ops, by name, whose runner-up layouts go into the plan's findings.
+  std::vector<std::string> explain;
 };
 
 // Throws Error for bad pins or options, and Failure, with the memory that would do, if no plan fits.

@@ -4,6 +4,22 @@
 
 namespace shardplan {
 
+// Another way to run the graph, priced as the plan is.
+struct Alternative {
+  std::string name;  // A recipe, or the layouts that a tensor or an op would have.
+  std::string mesh;
+  std::string recompute;
+  double seconds = 0;
+  int64_t peak_bytes = 0;
+  bool fits = false;
+};
+
+// The best plans in which one tensor or op is laid out otherwise. The chosen one comes first.
+struct Explanation {
+  std::string subject;
+  std::vector<Alternative> alternatives;
+};
+
 // What the search knew when it stopped.
 struct Findings {
   std::string search;
@@ -11,10 +27,16 @@ struct Findings {
   double gap = 0;
   // The defaults that the planner fell back on.
   std::vector<std::string> assumptions;
+  std::vector<Explanation> explanations;
+  // For a training step.
+  std::string recompute;
+  std::string recipe;                // The one that the plan follows, if any.
+  std::vector<Alternative> recipes;  // Each at its best.
 };
 
 // All that it takes to run a sharded graph, or to explain it.
 struct Plan {
+  // For training, the whole step, differentiated without any rewrite.
   Graph imported;
   // That graph after its rewrites, which is what the program computes, and the imported tensor that each of
   // its tensors equals, or -1.

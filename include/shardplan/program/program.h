@@ -24,6 +24,11 @@ struct Move {
   Step step;
   // It belongs to the same redistribution as the instruction before it.
   bool continues = false;
+  // Later instructions go on beside it, up to the first kernel that reads what it leads to, or the first
+  // free of its input.
+  bool overlaps = false;
+  // Steps that have the same number go as one collective, once the last of them is reached.
+  int bucket = -1;
 };
 
 // Allocates its outputs, fills them, and then frees what is no longer needed.
@@ -52,6 +57,9 @@ struct Program {
 
 // Frees each buffer after its last use, or hands it on in place. Stored values and results stay.
 void place_frees(const Graph& graph, Program& program);
+
+// How many instructions run once for each microbatch. They come first.
+size_t repeated_count(const Graph& graph, const Program& program);
 
 // Throws Error unless the program computes the graph, and uses each buffer only while it is live.
 void check_program(const Graph& graph, const Program& program);
