@@ -4,7 +4,7 @@
 #include <climits>
 #include <functional>
 
-#include "frontend/builder.h"
+#include "graph/builder.h"
 
 namespace shardplan::frontend {
 

@@ -30,7 +30,7 @@ OpDefinition reduction(std::string_view name, TensorId (*build)(const Reduction&
 TensorId log_sum_exp(const Reduction& reduce, TensorId /*input*/) {
   OpCall& op = reduce.op;
   const TensorId x = reduce.real_input();
-  const TensorId most = op.reduce(Merge::kMax, x, reduce.axes, true);
+  const TensorId most = op.peak(x, reduce.axes);
   const TensorId shift = op.apply("Where", {op.apply("IsInf", {most}), op.scalar(0, x), most});
   const TensorId sum = reduce.by(Merge::kSum, op.apply("Exp", {op.apply("Sub", {x, shift})}));
   return op.apply("Add", {op.apply("Log", {sum}), op.reshape(shift, op.shape(sum))});
@@ -40,7 +40,7 @@ Tensors softmax(OpCall& op, bool logarithm) {
   const TensorId x = op.widened(op.float_input());
   // Before opset 13, the input counted as a matrix cut at the axis.
   const Shape axes = op.opset < 13 ? count_up(op.axis(1), op.rank(x)) : Shape{op.axis(-1)};
-  const TensorId shifted = op.apply("Sub", {x, op.reduce(Merge::kMax, x, axes, true)});
+  const TensorId shifted = op.apply("Sub", {x, op.peak(x, axes)});
   const TensorId powers = op.apply("Exp", {shifted});
   const TensorId sum = op.reduce(Merge::kSum, powers, axes, true);
   const TensorId y =

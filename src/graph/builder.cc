@@ -1,4 +1,4 @@
-#include "frontend/builder.h"
+#include "graph/builder.h"
 
 #include <algorithm>
 #include <numeric>
@@ -6,7 +6,7 @@
 #include "shardplan/graph/equation.h"
 #include "shardplan/layout/arrangement.h"
 
-namespace shardplan::frontend {
+namespace shardplan {
 namespace {
 
 bool contains(const Labels& labels, int64_t label) {
@@ -171,6 +171,11 @@ TensorId Builder::reduce(Merge merge, TensorId x, const Shape& axes, bool keepdi
               {{"merge", std::string(name_of(merge))}, {"axes", axes}, {"keepdims", int64_t{keepdims}}});
 }
 
+TensorId Builder::peak(TensorId x, const Shape& axes) {
+  return node("Reduce", {x},
+              {{"merge", "max"}, {"axes", axes}, {"keepdims", int64_t{1}}, {"detached", int64_t{1}}});
+}
+
 TensorId Builder::mean(TensorId x, const Shape& axes, bool keepdims) {
   int64_t count = 1;
   for (const int64_t axis : axes) count *= shape(x)[axis];
@@ -250,4 +255,4 @@ TensorId Builder::einsum(Tensors operands, std::vector<Labels> labels, const Lab
   return relabel(operands.back(), labels.back(), result);
 }
 
-}  // namespace shardplan::frontend
+}  // namespace shardplan

@@ -3,7 +3,7 @@
 #include "common/fail.h"
 #include "shardplan/graph/graph.h"
 
-namespace shardplan::frontend {
+namespace shardplan {
 
 using Tensors = std::vector<TensorId>;
 using Labels = std::vector<int64_t>;
@@ -47,6 +47,9 @@ class Builder {
   // A vector with an entry for each channel of `x`, shaped to broadcast along its dimension 1.
   TensorId per_channel(TensorId values, TensorId x);
   TensorId reduce(Merge merge, TensorId x, const Shape& axes, bool keepdims);
+  // The maximum that is taken off before exponentials. It must cancel out, since no gradient passes through
+  // it.
+  TensorId peak(TensorId x, const Shape& axes);
   TensorId mean(TensorId x, const Shape& axes, bool keepdims);
   // NumPy's einsum, with numbers for letters.
   TensorId einsum(Tensors operands, std::vector<Labels> labels, const Labels& result);
@@ -61,4 +64,4 @@ class Builder {
 // first, first + 1, ..., end - 1
 Shape count_up(int64_t first, int64_t end);
 
-}  // namespace shardplan::frontend
+}  // namespace shardplan
