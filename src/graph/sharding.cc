@@ -36,7 +36,7 @@ void append(std::vector<DeviceAxis>& axes, const std::vector<DeviceAxis>& more) 
 // The axes of an assignment, by what they call for.
 struct AxisUse {
   std::vector<DeviceAxis> all;
-  std::vector<DeviceAxis> reduced;
+  std::vector<int> reducible;  // Split factors that leave an output pending if it lacks them.
   std::vector<DeviceAxis> looked_up;
   std::vector<DeviceAxis> peers;
 };
@@ -55,12 +55,22 @@ std::optional<AxisUse> classify(const Signature& signature, const Assignment& as
     const std::vector<DeviceAxis> axes = split.axes();
     append(use.all, axes);
     if (factor.kind == FactorKind::kLookedUp) append(use.looked_up, axes);
-    if (factor.kind == FactorKind::kLookedUp || factor.kind == FactorKind::kReduced)
-      append(use.reduced, axes);
+    if (factor.kind != FactorKind::kParallel) use.reducible.push_back(static_cast<int>(index));
     if (factor.kind == FactorKind::kScanned || factor.kind == FactorKind::kOffset) append(use.peers, axes);
   }
   if (!are_independent(use.all)) return std::nullopt;
   return use;
+}
+
+// An offset factor stands for its whole group.
+bool spans(const Signature& signature, const Operand& operand, int index) {
+  const Factor& factor = signature.factors[index];
+  if (factor.kind != FactorKind::kOffset) return has_factor(operand, index);
+  const auto is_in_group = [&](int other) {
+    return signature.factors[other].kind == factor.kind &&
+           signature.factors[other].offset_group == factor.offset_group;
+  };
+  return std::ranges::any_of(operand, [&](const auto& dim) { return std::ranges::any_of(dim, is_in_group); });
 }
 
 // The owners of the rows take a share each of a factor that only the indices and the output have.
@@ -131,9 +141,13 @@ std::vector<Sharding> shardings_of(const Signature& signature, const Mesh& mesh,
     plain.inputs.push_back(layout_of(signature.inputs[i], mesh, assignment.splits,
                                      pending ? assignment.passing : std::vector<DeviceAxis>(), merge));
   }
-  append(use->reduced, assignment.passing);
   for (const Operand& output : signature.outputs) {
-    plain.outputs.push_back(layout_of(output, mesh, assignment.splits, use->reduced, merge));
+    std::vector<DeviceAxis> pending;
+    for (const int factor : use->reducible) {
+      if (!spans(signature, output, factor)) append(pending, assignment.splits[factor].axes());
+    }
+    append(pending, assignment.passing);
+    plain.outputs.push_back(layout_of(output, mesh, assignment.splits, std::move(pending), merge));
   }
   plain.peers = join_adjacent(std::move(use->peers));
   if (!use->looked_up.empty())
