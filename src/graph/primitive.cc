@@ -22,10 +22,30 @@ void blame_op(const Call& call, const Action& action) {
 
 std::span<const Primitive* const> all_primitives() {
   using namespace primitives;
-  static constexpr std::array kAll = {&kApply,    &kCast,      &kIota,    &kReshape,  &kTranspose,
-                                      &kTile,     &kSlice,     &kConcat,  &kReduce,   &kCumSum,
-                                      &kContract, &kAttention, &kExperts, &kRank,     &kUnpack,
-                                      &kSort,     &kGather,    &kScatter, &kConvolve, &kPool};
+  static constexpr std::array kAll = {&kApply,
+                                      &kCast,
+                                      &kIota,
+                                      &kReshape,
+                                      &kTranspose,
+                                      &kTile,
+                                      &kSlice,
+                                      &kConcat,
+                                      &kReduce,
+                                      &kCumSum,
+                                      &kContract,
+                                      &kAttention,
+                                      &kExperts,
+                                      &kRank,
+                                      &kUnpack,
+                                      &kSort,
+                                      &kGather,
+                                      &kScatter,
+                                      &kConvolve,
+                                      &kPool,
+                                      &kAttentionGradient,
+                                      &kExpertsGradient,
+                                      &kConvolveGradient,
+                                      &kPoolGradient};
   return kAll;
 }
 

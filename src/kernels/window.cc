@@ -3,6 +3,7 @@
 #include "shardplan/kernels/window.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/floor_div.h"
 #include "kernels/convert.h"
@@ -75,18 +76,40 @@ void multiply_columns(const Array& in, const Array& weights, std::span<const Swe
   }
 }
 
-}  // namespace
-
-void pool(Merge merge, const Array& in, std::span<const Sweep> sweeps, Array& out) {
+void reduce_columns(Merge merge, const Array& in, std::span<const Sweep> sweeps, bool transposed,
+                    Array& out) {
   if (in.size() == 0 || out.size() == 0) return fill_identity(merge, out);
   Array columns(in.dtype(), {in.shape()[1], tap_count(sweeps), position_count(out)});
   Array result(out.dtype(), {in.shape()[1], 1, position_count(out)});
   fill_identity(merge, columns);
   for (int64_t image = 0; image < in.shape()[0]; ++image) {
-    unfold(in, image, sweeps, false, out, columns);
+    unfold(in, image, sweeps, transposed, out, columns);
     reduce(merge, columns, result);
     store(result, image, out);
   }
+}
+
+// As [taps, output positions], the position in one plane of `in` that each tap reads, or else a negative
+// number.
+Array places_read(const Array& in, std::span<const Sweep> sweeps, const Array& out) {
+  Array plane(DType::kInt64, {position_count(in)});
+  iota(0, 0, plane);
+  Shape shape = in.shape();
+  shape[0] = shape[1] = 1;
+  Array places(DType::kInt64, {tap_count(sweeps), position_count(out)});
+  std::fill_n(places.data<int64_t>(), places.size(), -1);
+  unfold(plane.view(shape), 0, sweeps, false, out, places);
+  return places;
+}
+
+}  // namespace
+
+void pool(Merge merge, const Array& in, std::span<const Sweep> sweeps, Array& out) {
+  reduce_columns(merge, in, sweeps, false, out);
+}
+
+void pool_transposed(Merge merge, const Array& in, std::span<const Sweep> sweeps, Array& out) {
+  reduce_columns(merge, in, sweeps, true, out);
 }
 
 void convolve(const Array& in, const Array& weights, std::span<const Sweep> sweeps, Array& out) {
@@ -95,6 +118,48 @@ void convolve(const Array& in, const Array& weights, std::span<const Sweep> swee
 
 void convolve_transposed(const Array& in, const Array& weights, std::span<const Sweep> sweeps, Array& out) {
   multiply_columns(in, weights, sweeps, true, out);
+}
+
+void convolve_gradient(const Array& in, const Array& gradient, std::span<const Sweep> sweeps, Array& out) {
+  if (in.size() == 0 || gradient.size() == 0) return fill_identity(Merge::kSum, out);
+  enum Label : int64_t { kGroup, kOut, kRead, kPosition };
+  const int64_t groups = in.shape()[1] / out.shape()[1], positions = position_count(gradient);
+  const Shape planes = {groups, out.shape()[0] / groups, positions};
+  Array columns(in.dtype(), {groups, out.size() / out.shape()[0], positions});
+  Array total(compute_dtype(out.dtype()), out.shape());
+  Array part(total.dtype(), {groups, planes[1], columns.shape()[1]});
+  fill_identity(Merge::kSum, columns);
+  fill_identity(Merge::kSum, total);
+  for (int64_t image = 0; image < in.shape()[0]; ++image) {
+    unfold(in, image, sweeps, false, gradient, columns);
+    contract(gradient.view(planes, image * element_count(planes)), Shape{kGroup, kOut, kPosition}, columns,
+             Shape{kGroup, kRead, kPosition}, Shape{kGroup, kOut, kRead}, part);
+    merge_into(Merge::kSum, total.dtype(), part.bytes(), total.bytes(), total.size());
+  }
+  cast(total, out);
+}
+
+void pool_gradient(Merge merge, const Array& in, const Array& gradient, std::span<const Sweep> sweeps,
+                   Array& out) {
+  if (in.size() == 0 || gradient.size() == 0) return fill_identity(Merge::kSum, out);
+  const Array places = places_read(in, sweeps, gradient);
+  const int64_t taps = places.shape()[0], windows = places.shape()[1], plane = position_count(in);
+  const std::vector<double> values = in.to_doubles(), shares = gradient.to_doubles();
+  const auto beats = [&](double a, double b) {
+    return std::isnan(a) || (merge == Merge::kMax ? a > b : a < b);
+  };
+  Array total(DType::kFloat64, in.shape());
+  fill_identity(Merge::kSum, total);
+  for (int64_t window = 0; window < gradient.size(); ++window) {
+    const int64_t first = window / windows * plane;
+    int64_t best = -1;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t place = places.data<int64_t>()[tap * windows + window % windows];
+      if (place >= 0 && (best < 0 || beats(values[first + place], values[best]))) best = first + place;
+    }
+    if (best >= 0) total.data<double>()[best] += shares[window];
+  }
+  cast(total, out);
 }
 
 }  // namespace shardplan::kernels

@@ -93,11 +93,13 @@ std::vector<Case> cases() {
       {"Conv", "a:float16:1,5,3,4,5 b:float16:5,1,3,1,2", R"("group": 5, "pads": [1, 0, 0, 1, 0, 3])"},
       {"Conv", "a:1,2,3,9 b:2,2,3,1", R"("strides": [1, 4])"},
       {"Conv", "a:0,2,5 b:3,2,2"},
+      {"Conv", "a:2,2,1,5 b:3,2,1,5", R"("pads": [3, 0, 2, 0])"},
       {"ConvTranspose", "a:1,3,3,5 b:3,2,3,2 c:2",
        R"("strides": [2, 3], "pads": [1, 0, 0, 1], "output_padding": [1, 2])"},
       {"ConvTranspose", "a:2,4,5 b:4,3,3", R"("group": 2, "dilations": [3], "strides": [2])"},
       {"MaxPool", "a:int8:2,3,7,5",
        R"("kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 1, 1, 0], "ceil_mode": 1)"},
+      {"MaxPool", "a:3,5,7", R"("kernel_shape": [3], "strides": [2])"},
       {"MaxPool", "a:1,2,7", R"("kernel_shape": [2], "pads": [1, 0])", "x y"},
       {"AveragePool", "a:1,3,5,7",
        R"("kernel_shape": [2, 3], "dilations": [2, 1], "auto_pad": "SAME_UPPER")"},
@@ -159,6 +161,23 @@ Graph graph_of(const Case& test) {
                          "\"constants\": {" + test.constants + "}"));
 }
 
+// Just the nodes of one node's gradient, with its operands as inputs.
+Graph backward_of(const Graph& graph, const Node& forward) {
+  Graph backward;
+  backward.origin = "the gradient of " + graph.origin;
+  const auto input = [&](TensorId id) {
+    return backward.add_source({fmt::format("t{}", id), Role::kInput, graph[id].element, graph[id].shape});
+  };
+  Pullback back{backward, forward, {input(forward.outputs[0])}};
+  for (TensorId& id : back.node.inputs) {
+    back.wanted.push_back(is_float(graph[id].dtype()));
+    id = input(id);
+  }
+  backward.begin_op("backward", "Gradient");
+  forward.primitive->gradient(back);
+  return backward;
+}
+
 std::vector<Graph> graphs() {
   std::vector<Graph> all;
   for (const Case& test : cases())
@@ -174,13 +193,21 @@ std::vector<Graph> graphs() {
     const Graph written = parse_spec(json);
     all.emplace_back(rewrite(written, std::vector<bool>(written.tensors().size())).graph).origin = json;
   }
+  // The primitives that only gradients make.
+  for (size_t index = 0, count = all.size(); index < count; ++index) {
+    for (const Node& forward : std::vector(all[index].nodes())) {
+      const std::string_view name = forward.primitive->name;
+      if (name != "Attention" && name != "Experts" && name != "Convolve" && name != "Pool") continue;
+      if (is_float(all[index][forward.outputs[0]].dtype())) all.push_back(backward_of(all[index], forward));
+    }
+  }
   return all;
 }
 
 // Few values, so that there are ties, and all exact in any float. Half of the indices count from the end.
 Values inputs_for(const Graph& graph, std::mt19937_64& random) {
   Values values = gather_sources(graph, {}, random()).values;
-  if (graph.nodes().size() == 1 && graph.nodes()[0].primitive->name == "Experts") {
+  if (!graph.nodes().empty() && graph.nodes()[0].primitive->name == "Experts") {
     values[graph.nodes()[0].inputs[2]] = integers({7}, {2, -1, 0, 0, 1, -3, 2});
   }
   for (auto& [id, value] : values) {

@@ -21,5 +21,15 @@ void convolve(const Array& in, const Array& weights, std::span<const Sweep> swee
 // Each input position is a window on the output. Weights are [input channels, output channels of one group,
 // taps...].
 void convolve_transposed(const Array& in, const Array& weights, std::span<const Sweep> sweeps, Array& out);
+// Pooling with each input position a window on the output. By sum, it is the gradient of `pool`.
+void pool_transposed(Merge merge, const Array& in, std::span<const Sweep> sweeps, Array& out);
+
+// Gradients, given that of the output.
+
+// Of the weights of `convolve`.
+void convolve_gradient(const Array& in, const Array& gradient, std::span<const Sweep> sweeps, Array& out);
+// Of the input of `pool` by max or min. Each window's goes to the first of its best elements, or to a NaN.
+void pool_gradient(Merge merge, const Array& in, const Array& gradient, std::span<const Sweep> sweeps,
+                   Array& out);
 
 }  // namespace shardplan::kernels

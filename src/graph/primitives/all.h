@@ -7,17 +7,18 @@
 
 namespace shardplan::primitives {
 
-extern const Primitive kApply, kCast, kIota;         // elementwise.cc
-extern const Primitive kReshape, kTranspose, kTile;  // view.cc
-extern const Primitive kSlice, kConcat;              // splice.cc
-extern const Primitive kReduce, kCumSum;             // reduce.cc
-extern const Primitive kContract;                    // contract.cc
-extern const Primitive kAttention;                   // attention.cc
-extern const Primitive kExperts;                     // experts.cc
-extern const Primitive kRank, kUnpack, kSort;        // order.cc
-extern const Primitive kGather;                      // gather.cc
-extern const Primitive kScatter;                     // scatter.cc
-extern const Primitive kConvolve, kPool;             // window.cc
+extern const Primitive kApply, kCast, kIota;              // elementwise.cc
+extern const Primitive kReshape, kTranspose, kTile;       // view.cc
+extern const Primitive kSlice, kConcat;                   // splice.cc
+extern const Primitive kReduce, kCumSum;                  // reduce.cc
+extern const Primitive kContract;                         // contract.cc
+extern const Primitive kAttention, kAttentionGradient;    // attention.cc
+extern const Primitive kExperts, kExpertsGradient;        // experts.cc
+extern const Primitive kRank, kUnpack, kSort;             // order.cc
+extern const Primitive kGather;                           // gather.cc
+extern const Primitive kScatter;                          // scatter.cc
+extern const Primitive kConvolve, kPool;                  // window.cc
+extern const Primitive kConvolveGradient, kPoolGradient;  // window.cc
 
 inline constexpr int kAnyNumber = INT_MAX;
 

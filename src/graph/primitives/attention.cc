@@ -2,53 +2,69 @@
 // to the product with the values. They are the very steps that were written out, so any scale, bias or mask
 // works. They run on a few queries at a time, and no scores or masks are stored.
 //
+// AttentionGradient has the same equation and inputs, and the output's gradient as a last input. It computes
+// the scores anew, and gives the gradients of the inputs that "wanted" lists.
+//
 // The keys and the width of a head stay whole. Batch, heads and queries may be split.
 #include <algorithm>
 
-#include "graph/primitives/labelled.h"
+#include "graph/primitives/steps.h"
 
 namespace shardplan::primitives {
 namespace {
 
-using Step = Equation::Step;
+using Kind = Steps::Kind;
 
 // The most scores that the kernel holds at once, where one query's are no more.
 constexpr int64_t kScoresAtOnce = 1 << 18;
 
-std::string_view after_colon(const Step& step) {
-  return std::string_view(step.function).substr(step.function.find(':') + 1);
+bool is_gradient(const NodeView& view) { return view.node.primitive == &kAttentionGradient; }
+
+// Those of the forward pass.
+Steps written_steps(const NodeView& view, const Equation& equation) {
+  std::vector<DType> dtypes(view.node.inputs.size() - (is_gradient(view) ? 1 : 0));
+  for (size_t i = 0; i < dtypes.size(); ++i) dtypes[i] = view.input(i).dtype();
+  return {equation, dtypes};
 }
 
-DType dtype_of(const Step& step, const std::vector<DType>& arguments) {
-  const bool reduces = step.function.starts_with("Reduce:"), casts = step.function.starts_with("Cast:");
-  const bool contracts = step.function == "Contract";
-  const kernels::Function* function = kernels::find_function(step.function);
-  const int arity = function != nullptr ? kernels::arity(*function)
-                    : contracts         ? 2
-                    : reduces || casts  ? 1
-                                        : 0;
-  if (std::ssize(arguments) != arity || (step.summed != 0 && !contracts && !reduces) ||
-      ((contracts || reduces) && (!is_float(arguments.front()) || arguments.front() != arguments.back())) ||
-      (reduces && parse_merge(after_colon(step)) > Merge::kMin)) {
-    fail("its step '{}' is malformed", step.function);
-  }
-  return function != nullptr ? kernels::result_dtype(*function, arguments)
-         : casts             ? parse_dtype(after_colon(step))
-                             : arguments[0];
+Steps steps_of(const NodeView& view, const Equation& equation) {
+  Steps steps = written_steps(view, equation);
+  if (is_gradient(view)) steps.differentiate(view.attributes().integers("wanted"));
+  return steps;
 }
 
 std::vector<Signature> signature_of(const NodeView& view) {
   const Equation equation = Equation::from(view.attributes());
-  if (equation.inputs.size() != view.node.inputs.size() || !equation.label_sets())
-    fail("its steps do not give its output");
-  std::vector<DType> dtypes;
-  for (const TensorId input : view.node.inputs) dtypes.push_back(view.graph[input].dtype());
-  for (const Step& step : equation.steps) {
-    std::vector<DType> arguments;
-    for (const int argument : step.arguments) arguments.push_back(dtypes[argument]);
-    dtypes.push_back(dtype_of(step, arguments));
+  const Steps steps = written_steps(view, equation);
+  return {labelled_signature(view, equation, FactorKind::kWhole, steps.dtype(steps.results()[0]))};
+}
+
+// Each gradient is linear in that of the output, so it is a sum over the output's labels that it lacks.
+std::vector<Signature> gradient_signature(const NodeView& view) {
+  Equation equation = Equation::from(view.attributes());
+  Steps steps = written_steps(view, equation);
+  const DType dtype = steps.dtype(steps.results()[0]);
+  const Tensor& gradient = view.input(equation.inputs.size());
+  if (gradient.dtype() != dtype) fail("the gradient {} must be {}", type_of(gradient), name_of(dtype));
+  const Shape wanted = view.attributes().integers("wanted");
+  if (wanted.empty() || std::ranges::min(wanted) < 0 ||
+      std::ranges::max(wanted) >= std::ssize(equation.inputs))
+    fail("{} is not a list of its inputs", to_string(wanted));
+  steps.differentiate(wanted);
+  if (std::ranges::min(steps.results()) < 0)
+    fail("not all of its inputs {} have a gradient", to_string(wanted));
+
+  equation.inputs.push_back(equation.output);
+  Signature signature = labelled_signature(view, equation, FactorKind::kWhole, dtype);
+  signature.outputs.clear();
+  signature.output_elements.clear();
+  for (const int64_t input : wanted) {
+    const Signature::Operand& operand = equation.inputs[input];
+    signature.add_output(operand, view.input(input).element);
+    for (const int64_t label : list_of(Equation::labels_in(equation.output) & ~Equation::labels_in(operand)))
+      signature.factors[label].kind = FactorKind::kReduced;
   }
-  return {labelled_signature(view, equation, FactorKind::kWhole, dtypes.back())};
+  return {std::move(signature)};
 }
 
 // Every value has a dimension for every label, of size 1 where it lacks it, so that they broadcast.
@@ -56,24 +72,28 @@ class Runner {
  public:
   explicit Runner(const Call& call)
       : call_(call),
+        signature_(call.node.signatures.front()),
         equation_(Equation::from(call.attributes())),
-        sets_(*equation_.label_sets()),
+        steps_(steps_of(call, equation_)),
+        needed_(steps_.needed()),
         sizes_(equation_, call.sharding, call.position),
-        part_(sizes_) {
-    all_ = list_of((LabelSet{1} << equation_.sizes.size()) - 1);
-  }
+        part_(sizes_),
+        all_(list_of((LabelSet{1} << equation_.sizes.size()) - 1)),
+        sums_(call.out.size()) {}
 
   void run() {
-    const LabelSet scores =
-        *std::ranges::max_element(sets_.begin() + std::ssize(equation_.inputs), sets_.end(), {},
-                                  [&](LabelSet labels) { return sizes_.count(labels); });
-    const Shape choices = list_of(scores & sets_.back());
-    if (choices.empty()) return run_part(0, 0);
-    const int64_t label = std::ranges::max(choices, {}, [&](int64_t choice) { return sizes_[choice]; });
-    const int64_t step = std::max<int64_t>(1, kScoresAtOnce / (sizes_.count(scores) / sizes_[label]));
-    for (int64_t first = 0; first < sizes_[label]; first += step) {
-      part_[label] = std::min(step, sizes_[label] - first);
-      run_part(label, first);
+    LabelSet scores = 0;
+    for (const int value : needed_) {
+      const Steps::Step& step = steps_[value];
+      if (step.kind != Kind::kInput && sizes_.count(step.labels) > sizes_.count(scores)) scores = step.labels;
+    }
+    const Shape choices = list_of(scores & Equation::labels_in(equation_.output));
+    if (choices.empty()) return run_part();
+    label_ = std::ranges::max(choices, {}, [&](int64_t choice) { return sizes_[choice]; });
+    const int64_t step = std::max<int64_t>(1, kScoresAtOnce / (sizes_.count(scores) / sizes_[label_]));
+    for (; first_ < sizes_[label_]; first_ += step) {
+      part_[label_] = std::min(step, sizes_[label_] - first_);
+      run_part();
     }
   }
 
@@ -84,52 +104,95 @@ class Runner {
     return shape;
   }
 
-  Array apply(const Step& step, LabelSet labels, const std::vector<Array>& values) const {
-    std::vector<const Array*> in;
-    std::vector<DType> dtypes;
-    for (const int argument : step.arguments) dtypes.push_back(in.emplace_back(&values[argument])->dtype());
-    Array out(dtype_of(step, dtypes), shape_of(labels));
-    if (step.function == "Contract") {
-      const Shape a = list_of(sets_[step.arguments[0]]), b = list_of(sets_[step.arguments[1]]),
-                  kept = list_of(labels);
-      const Reshaped result(out, part_.of(kept));
-      kernels::contract(in[0]->view(part_.of(a)), a, in[1]->view(part_.of(b)), b, kept, out);
-    } else if (step.function.starts_with("Reduce:")) {
-      kernels::reduce(parse_merge(after_colon(step)), *in[0], out);
-    } else if (step.function.starts_with("Cast:")) {
-      kernels::cast(*in[0], out);
-    } else {
-      kernels::apply(*kernels::find_function(step.function), in, out);
-    }
-    return out;
+  // In bytes, where the part starts in an operand.
+  int64_t offset(const Shape& strides, DType dtype) const {
+    return first_ == 0 ? 0 : first_ * strides[label_] * size_of(dtype);
   }
 
-  // The part starts at `first` along `label`.
-  void run_part(int64_t label, int64_t first) const {
-    const auto offset = [&](const Shape& strides, const Array& array) {
-      return first == 0 ? 0 : first * strides[label] * size_of(array.dtype());
-    };
-    std::vector<Array> values;
-    for (const Array* input : call_.in) {
-      const Shape strides = sizes_.strides(list_of(equation_.inputs[values.size()]), all_);
-      Array& own = values.emplace_back(input->dtype(), shape_of(sets_[values.size()]));
-      kernels::copy_box(input->bytes() + offset(strides, *input), strides, own.bytes(),
-                        row_major_strides(own.shape()), own.shape(), size_of(own.dtype()));
+  void load(int input, Array& part) const {
+    const Shape strides = sizes_.strides(list_of(signature_.inputs[input]), all_);
+    kernels::copy_box(call_.in[input]->bytes() + offset(strides, part.dtype()), strides, part.bytes(),
+                      row_major_strides(part.shape()), part.shape(), size_of(part.dtype()));
+  }
+
+  void store(const Array& part, size_t output) const {
+    const Shape strides = sizes_.strides(list_of(signature_.outputs[output]), all_);
+    kernels::copy_box(part.bytes(), row_major_strides(part.shape()),
+                      call_.out[output]->bytes() + offset(strides, part.dtype()), strides, part.shape(),
+                      size_of(part.dtype()));
+  }
+
+  // For an output that every part adds to. The sum is wide, so that many parts lose no more than one.
+  void add_to_sum(const Array& part, size_t output) {
+    Array wide(DType::kFloat64, part.shape());
+    kernels::cast(part, wide);
+    Array& sum = sums_[output];
+    if (first_ > 0) kernels::merge_into(Merge::kSum, wide.dtype(), sum.bytes(), wide.bytes(), wide.size());
+    sum = std::move(wide);
+    if (first_ + part_.of({label_})[0] < sizes_.of({label_})[0]) return;
+    Array narrow(part.dtype(), part.shape());
+    kernels::cast(sum, narrow);
+    store(narrow, output);
+  }
+
+  void contract(const Steps::Step& step, const Array& left, const Array& right, Array& out) const {
+    const Shape a = list_of(steps_[step.arguments[0]].labels), b = list_of(steps_[step.arguments[1]].labels),
+                kept = list_of(step.labels);
+    const Reshaped result(out, part_.of(kept));
+    kernels::contract(left.view(part_.of(a)), a, right.view(part_.of(b)), b, kept, out);
+  }
+
+  void compute(const Steps::Step& step, const std::vector<const Array*>& in, Array& out) const {
+    switch (step.kind) {
+      case Kind::kInput:
+        return load(step.input, out);
+      case Kind::kConstant:
+        return kernels::cast(Array::of(step.dtype, out.shape(), {step.constant}), out);
+      case Kind::kApply:
+        return kernels::apply(*kernels::find_function(step.function), in, out);
+      case Kind::kCast:
+        return kernels::cast(*in[0], out);
+      case Kind::kReduce:
+        return kernels::reduce(step.merge, *in[0], out);
+      case Kind::kContract:
+        return contract(step, *in[0], *in[1], out);
+      case Kind::kBroadcast:
+        return kernels::tile(*in[0], out);
     }
-    for (const Step& step : equation_.steps) values.push_back(apply(step, sets_[values.size()], values));
-    Array& out = *call_.out[0];
-    const Shape strides = sizes_.strides(list_of(equation_.output), all_);
-    kernels::copy_box(values.back().bytes(), row_major_strides(values.back().shape()),
-                      out.bytes() + offset(strides, out), strides, values.back().shape(),
-                      size_of(out.dtype()));
+  }
+
+  void run_part() {
+    std::vector<Array> values(steps_.size());
+    for (const int value : needed_) {
+      const Steps::Step& step = steps_[value];
+      std::vector<const Array*> in;
+      in.reserve(step.arguments.size());
+      for (const int argument : step.arguments) in.push_back(&values[argument]);
+      values[value] = Array(step.dtype, shape_of(step.labels));
+      compute(step, in, values[value]);
+    }
+    for (size_t output = 0; output < call_.out.size(); ++output) {
+      const int result = steps_.results()[output];
+      if (label_ < 0 || (steps_[result].labels >> label_ & 1) != 0) {
+        store(values[result], output);
+      } else {
+        add_to_sum(values[result], output);
+      }
+    }
   }
 
   const Call& call_;
+  const Signature& signature_;
   Equation equation_;
-  std::vector<LabelSet> sets_;
+  Steps steps_;
+  std::vector<int> needed_;
   LocalSizes sizes_;
   LocalSizes part_;
   Shape all_;
+  std::vector<Array> sums_;
+  // The part starts at `first_` along this label, if there is one.
+  int64_t label_ = -1;
+  int64_t first_ = 0;
 };
 
 void kernel(const Call& call) {
@@ -138,12 +201,38 @@ void kernel(const Call& call) {
 
 void price(const NodeView& view, const Sharding& sharding, Work& work) {
   const Equation equation = Equation::from(view.attributes());
-  const std::vector<LabelSet> sets = *equation.label_sets();
+  const Steps steps = steps_of(view, equation);
   const LocalSizes sizes(equation, sharding, 0);
-  for (const Step& step : equation.steps) {
-    if (step.function == "Contract")
-      work.products.push_back(sizes.product(sets[step.arguments[0]], sets[step.arguments[1]], step.summed));
+  for (const int value : steps.needed()) {
+    const Steps::Step& step = steps[value];
+    if (step.kind != Kind::kContract) continue;
+    const LabelSet a = steps[step.arguments[0]].labels, b = steps[step.arguments[1]].labels;
+    work.products.push_back(sizes.product(a, b, a & ~step.labels));
   }
+}
+
+std::vector<TensorId> gradient(const Pullback& back) {
+  Shape asked, wanted;
+  for (int64_t input = 0; input < std::ssize(back.wanted); ++input) {
+    if (back.wanted[input]) asked.push_back(input);
+  }
+  // Some may reach the output only through comparisons.
+  Steps steps = written_steps({back.graph, back.node}, Equation::from(back.node.attributes));
+  steps.differentiate(asked);
+  for (size_t i = 0; i < asked.size(); ++i) {
+    if (steps.results()[i] >= 0) wanted.push_back(asked[i]);
+  }
+  std::vector<TensorId> found(back.wanted.size(), -1);
+  if (wanted.empty()) return found;
+
+  std::vector<TensorId> inputs = back.node.inputs;
+  inputs.push_back(back.gradients[0]);
+  Attributes attributes = back.node.attributes;
+  attributes.set("wanted", wanted);
+  const std::vector<TensorId>& outputs =
+      back.graph.add_node(kAttentionGradient.name, std::move(inputs), std::move(attributes));
+  for (size_t i = 0; i < wanted.size(); ++i) found[wanted[i]] = outputs[i];
+  return found;
 }
 
 }  // namespace
@@ -152,6 +241,14 @@ const Primitive kAttention = {.name = "Attention",
                               .max_inputs = kAnyNumber,
                               .signatures = signature_of,
                               .kernel = kernel,
+                              .gradient = gradient,
                               .price = price};
+
+const Primitive kAttentionGradient = {.name = "AttentionGradient",
+                                      .min_inputs = 2,
+                                      .max_inputs = kAnyNumber,
+                                      .signatures = gradient_signature,
+                                      .kernel = kernel,
+                                      .price = price};
 
 }  // namespace shardplan::primitives

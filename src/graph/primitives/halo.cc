@@ -45,7 +45,7 @@ void copy_overlap(const std::byte* from, const Box& from_box, std::byte* to, con
 }  // namespace
 
 Range Halo::read(size_t axis, int64_t position) const {
-  const Range made = sharding_.outputs[0].dims()[axis + 2].range(position);
+  const Range made = output_.dims()[axis + 2].range(position);
   if (made.size() == 0) return {};
   const auto [taps, stride, dilation, shift] = sweeps_[axis];
   const int64_t last_shift = shift + (taps - 1) * dilation;
@@ -53,7 +53,7 @@ Range Halo::read(size_t axis, int64_t position) const {
       transposed_
           ? Range{-floor_div(last_shift - made.begin, stride), floor_div(made.end - 1 - shift, stride) + 1}
           : Range{made.begin * stride + shift, (made.end - 1) * stride + last_shift + 1};
-  return overlap(reached, {0, sharding_.inputs[0].dims()[axis + 2].extent()});
+  return overlap(reached, {0, input_.dims()[axis + 2].extent()});
 }
 
 Box Halo::patch_at(int64_t position) const {
@@ -64,8 +64,7 @@ Box Halo::patch_at(int64_t position) const {
 
 Box Halo::held_at(int64_t position) const {
   Box box;
-  for (const Split& split : std::span(sharding_.inputs[0].dims()).subspan(2))
-    box.push_back(split.range(position));
+  for (const Split& split : std::span(input_.dims()).subspan(2)) box.push_back(split.range(position));
   return box;
 }
 
@@ -92,8 +91,7 @@ Array Halo::patch(const Call& call) const {
 std::vector<kernels::Sweep> Halo::sweeps_at(int64_t position) const {
   std::vector<kernels::Sweep> local = sweeps_;
   for (size_t axis = 0; axis < local.size(); ++axis) {
-    const int64_t in = read(axis, position).begin,
-                  out = sharding_.outputs[0].dims()[axis + 2].range(position).begin;
+    const int64_t in = read(axis, position).begin, out = output_.dims()[axis + 2].range(position).begin;
     local[axis].shift += transposed_ ? in * local[axis].stride - out : out * local[axis].stride - in;
   }
   return local;
@@ -102,7 +100,7 @@ std::vector<kernels::Sweep> Halo::sweeps_at(int64_t position) const {
 int64_t Halo::missing_elements() const {
   // The sizes of a patch and of its held part. Devices differ only near the edges, so these are few.
   using Sizes = std::set<std::pair<int64_t, int64_t>>;
-  const std::vector<Split>& dims = sharding_.inputs[0].dims();
+  const std::vector<Split>& dims = input_.dims();
   const int64_t planes = dims[0].local_extent(0) * dims[1].local_extent(0);
   Sizes boxes = {{planes, planes}};
   for (size_t axis = 0; axis < sweeps_.size(); ++axis) {

@@ -9,8 +9,9 @@ namespace shardplan::primitives {
 // reads one box of the first input, its patch, and receives just the parts of it that others hold.
 class Halo {
  public:
-  Halo(const Sharding& sharding, std::vector<kernels::Sweep> sweeps, bool transposed)
-      : sharding_(sharding), sweeps_(std::move(sweeps)), transposed_(transposed) {}
+  Halo(const TensorLayout& input, const TensorLayout& output, std::vector<kernels::Sweep> sweeps,
+       bool transposed)
+      : input_(input), output_(output), sweeps_(std::move(sweeps)), transposed_(transposed) {}
 
   void write(const Call& call, std::span<Letter> letters) const;
   // Made of the device's own input and its letters.
@@ -28,7 +29,8 @@ class Halo {
   Box patch_at(int64_t position) const;
   Box held_at(int64_t position) const;
 
-  const Sharding& sharding_;
+  const TensorLayout& input_;
+  const TensorLayout& output_;
   std::vector<kernels::Sweep> sweeps_;
   bool transposed_;
 };

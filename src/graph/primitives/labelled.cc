@@ -33,7 +33,7 @@ Signature labelled_signature(const NodeView& view, const Equation& equation, Fac
       fail("an operand repeats a label");
   };
   require_distinct(equation.output);
-  LabelSet used = 0;
+  LabelSet used = kept;
   for (size_t i = 0; i < equation.inputs.size(); ++i) {
     require_distinct(equation.inputs[i]);
     used |= Equation::labels_in(equation.inputs[i]);
@@ -41,7 +41,7 @@ Signature labelled_signature(const NodeView& view, const Equation& equation, Fac
     if (shape != view.input(i).shape)
       fail("shapes {} and {} do not match", to_string(view.input(i).shape), to_string(shape));
   }
-  if (std::popcount(used) != equation.sizes.size()) fail("no input has one of its labels");
+  if (std::popcount(used) != equation.sizes.size()) fail("no operand has one of its labels");
   return signature;
 }
 
@@ -95,10 +95,9 @@ void LocalSizes::restore(const Array& arranged, const Shape& wanted, Array& arra
 }
 
 bool zero_if_idle(const Call& call) {
-  if (call.out[0]->size() > 0 &&
-      std::ranges::none_of(call.in, [](const Array* in) { return in->size() == 0; }))
-    return false;
-  std::fill_n(call.out[0]->bytes(), call.out[0]->byte_size(), std::byte{0});
+  const auto is_empty = [](const Array* array) { return array->size() == 0; };
+  if (std::ranges::none_of(call.in, is_empty) && std::ranges::none_of(call.out, is_empty)) return false;
+  for (Array* out : call.out) std::fill_n(out->bytes(), out->byte_size(), std::byte{0});
   return true;
 }
 

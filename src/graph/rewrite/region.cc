@@ -18,6 +18,9 @@ bool is_elementwise(const Node& node) { return node.primitive == &kApply || node
 bool applies(const Node* node, std::string_view function) {
   return node != nullptr && node->primitive == &kApply && node->attributes.text("function") == function;
 }
+bool is_sum_or_extreme(const Node& node) {
+  return node.primitive == &kReduce && node.signatures.front().merge != Merge::kProduct;
+}
 
 // Whether a sum of exponentials is at most so many element-wise nodes and views before the tensor.
 bool follows_softmax(const Foldable& foldable, TensorId tensor, int depth) {
@@ -227,7 +230,7 @@ class Tracer {
       operands = operands_of(node, term.index, summed);
       function = "Contract";
     } else if (const auto input =
-                   is_real && node.primitive == &kReduce ? over_keys(node, term.index) : std::nullopt) {
+                   is_real && is_sum_or_extreme(node) ? over_keys(node, term.index) : std::nullopt) {
       operands = {*input};
       summed = keys_;
       function = "Reduce:" + node.attributes.text("merge");
