@@ -2,69 +2,37 @@
 
 #include <algorithm>
 
+#include "program/forecaster.h"
+#include "program/timeline.h"
+
 namespace shardplan {
 namespace {
 
-// Matrix units work in whole tiles, so a small or ragged matrix wastes part of them.
-double flops_of(const std::vector<MatrixProduct>& products, int64_t tile) {
-  const auto padded = [&](int64_t extent) {
-    return static_cast<double>(ceil_div(extent, tile)) * static_cast<double>(tile);
-  };
-  double flops = 0;
-  for (const auto& [count, rows, columns, inner] : products) {
-    // Products this thin run on the vector units.
-    const bool is_thin = std::min(rows, columns) == 1;
-    flops += 2 * static_cast<double>(count) * static_cast<double>(inner) *
-             (is_thin ? static_cast<double>(rows * columns) : padded(rows) * padded(columns));
+int64_t& share_of(const Tensor& source, MemoryUse& use) {
+  switch (source.role) {
+    case Role::kInput:
+      return use.activations;
+    case Role::kOptimizerState:
+    case Role::kMasterWeights:
+      return use.optimizer_state;
+    case Role::kSum:
+      return source.parameter >= 0 ? use.gradients : use.temporaries;
+    default:
+      return use.parameters;
   }
-  return flops;
 }
 
-Cost cost_of(const Graph& graph, const Program& program, const Instruction& instruction,
-             const Cluster& cluster) {
-  if (instruction.in_place()) return {};
-  if (const Compute* compute = instruction.compute()) {
-    return cost_of({graph, graph.nodes()[compute->node]}, compute->sharding, cluster);
-  }
-  const Step& step = instruction.move()->step;
-  const int64_t bytes =
-      checked_multiply(step.received, graph[program.buffers[instruction.inputs[0]].tensor].element.bytes());
-  return {step.seconds, bytes, bytes, communicates(step.kind) ? std::optional(step.kind) : std::nullopt};
-}
-
-// The mesh's first device has the largest part of every buffer, so it is the fullest at all times.
-void find_peak(const Graph& graph, const Program& program, Forecast& result) {
-  const auto bytes = [&](BufferId id) { return bytes_of(graph, program.buffers[id]); };
-  // Calls `change` with each buffer that comes or goes, and `fullest` whenever an instruction has all its
-  // own.
-  const auto replay = [&](const auto& change, const auto& fullest) {
-    for (const BufferId id : program.sources) change(id, true);
-    fullest();
-    for (const Instruction& instruction : program.instructions) {
-      if (instruction.in_place()) change(instruction.inputs[0], false);
-      for (const BufferId id : instruction.outputs) change(id, true);
-      fullest();
-      for (const BufferId id : instruction.frees) change(id, false);
+// By tensor: whether the forward pass makes it and the backward pass reads it.
+std::vector<bool> find_saved(const Graph& graph) {
+  std::vector<bool> saved(graph.tensors().size());
+  for (const Node& node : graph.nodes()) {
+    if (graph.pass_of(node) != Pass::kBackward) continue;
+    for (const TensorId id : node.inputs) {
+      const int producer = graph[id].producer;
+      saved[id] = producer >= 0 && graph.pass_of(graph.nodes()[producer]) == Pass::kForward;
     }
-  };
-  int64_t live = 0;
-  const auto count = [&](BufferId id, bool comes) {
-    live = checked_add(live, comes ? bytes(id) : -bytes(id));
-  };
-  replay(count, [&] { result.peak_bytes = std::max(result.peak_bytes, live); });
-
-  live = 0;
-  std::set<BufferId> held;
-  replay(
-      [&](BufferId id, bool comes) {
-        count(id, comes);
-        comes ? void(held.insert(id)) : void(held.erase(id));
-      },
-      [&] {
-        if (live == result.peak_bytes && result.live_at_peak.empty())
-          result.live_at_peak.assign(held.begin(), held.end());
-      });
-  std::ranges::stable_sort(result.live_at_peak, std::greater(), bytes);
+  }
+  return saved;
 }
 
 }  // namespace
@@ -74,30 +42,102 @@ int64_t bytes_of(const Graph& graph, const Buffer& buffer) {
 }
 
 Cost cost_of(const NodeView& view, const Sharding& sharding, const Cluster& cluster) {
-  const Work work = work_of(view, sharding);
-  Cost cost = {cluster.kernel_seconds(flops_of(work.products, cluster.matrix_tile),
-                                      static_cast<double>(work.bytes), view.output(0).dtype()),
-               work.received_bytes, work.expected_bytes};
-  if (work.received_bytes > 0) {
-    const bool gathers = view.node.primitive->all_gathers;
-    cost.collective = gathers ? StepKind::kAllGather : StepKind::kExchange;
-    cost.seconds += cluster.seconds(gathers ? Pattern::kRing : Pattern::kExchange,
-                                    cluster.reach(sharding.outputs[0].mesh(), sharding.peers),
-                                    static_cast<double>(work.expected_bytes));
+  return price_of(view, sharding, cluster).cost;
+}
+
+Forecaster::Forecaster(const Graph& graph, const Program& program, const Cluster& cluster)
+    : graph_(graph),
+      program_(program),
+      cluster_(cluster),
+      prices_(prices_of(graph, program, cluster)),
+      families_(families_of(graph)) {
+  bytes_.reserve(program.buffers.size());
+  for (const Buffer& buffer : program.buffers) bytes_.push_back(bytes_of(graph, buffer));
+}
+
+Forecast Forecaster::outline(const Schedule& schedule) const {
+  std::vector<Price> prices;
+  prices.reserve(prices_.size());
+  for (const Slot& slot : schedule.slots) prices.push_back(prices_[slot.instruction]);
+  share_buckets(program_, schedule.slots, cluster_, prices);
+
+  Forecast result;
+  result.costs.reserve(prices.size());
+  for (const Price& price : prices) {
+    const int64_t times = std::ssize(result.costs) < schedule.repeated ? graph_.microbatches : 1;
+    const Cost& cost = result.costs.emplace_back(price.cost);
+    if (cost.collective) result.collectives = checked_add(result.collectives, times);
+    if (cost.received_bytes == 0) continue;
+    result.received_bytes = checked_add(result.received_bytes, checked_multiply(times, cost.received_bytes));
+    result.expected_bytes += times * cost.expected_bytes;
   }
-  return cost;
+  run_timeline(program_, schedule, prices, graph_.microbatches, result);
+  result.peak_bytes = find_peak(schedule).first;
+  return result;
+}
+
+// The mesh's first device has the largest part of every buffer, so it is the fullest at all times.
+std::pair<int64_t, int> Forecaster::find_peak(const Schedule& schedule) const {
+  std::vector<int64_t> freed(schedule.slots.size());
+  for (size_t id = 0; id < bytes_.size(); ++id) {
+    if (schedule.freed_at[id] != kNever) freed[schedule.freed_at[id]] += bytes_[id];
+  }
+  int64_t live = 0;
+  for (const BufferId id : program_.sources) live = checked_add(live, bytes_[id]);
+  std::pair<int64_t, int> peak = {live, -1};
+  for (int position = 0; position < std::ssize(freed); ++position) {
+    const Instruction& instruction = program_.instructions[schedule.slots[position].instruction];
+    for (const BufferId id : instruction.outputs) live = checked_add(live, bytes_[id]);
+    if (live > peak.first && !instruction.in_place()) peak = {live, position};
+    live -= freed[position];
+  }
+  return peak;
+}
+
+void Forecaster::describe_peak(const Schedule& schedule, Forecast& forecast) const {
+  const int peak = find_peak(schedule).second;
+  std::vector<BufferId> live = program_.sources;
+  for (int position = 0; position <= peak; ++position) {
+    const std::vector<BufferId>& outputs =
+        program_.instructions[schedule.slots[position].instruction].outputs;
+    live.insert(live.end(), outputs.begin(), outputs.end());
+  }
+  std::erase_if(live, [&](BufferId id) { return schedule.freed_at[id] < peak; });
+  std::ranges::sort(live, {}, [&](BufferId id) { return std::pair(-bytes_[id], id); });
+  forecast.at_peak = break_down(live);
+  forecast.live_at_peak = std::move(live);
+}
+
+MemoryUse Forecaster::break_down(const std::vector<BufferId>& live) const {
+  const std::vector<bool> saved = find_saved(graph_);
+  std::vector<bool> is_live(bytes_.size()), is_stored(bytes_.size()), is_held(saved.size());
+  for (const BufferId id : live) is_live[id] = true;
+  for (const BufferId id : program_.sources) {
+    is_stored[id] = true;
+    is_held[program_.buffers[id].tensor] = is_live[id];
+  }
+  MemoryUse use;
+  const auto share = [&](BufferId id) -> int64_t& {
+    const TensorId tensor_id = program_.buffers[id].tensor;
+    const Tensor& tensor = graph_[tensor_id];
+    if (is_stored[id] || tensor.role == Role::kInput) return share_of(tensor, use);
+    if (saved[tensor_id] && families_[tensor_id] == Family::kData) return use.activations;
+    if (program_.homes[tensor_id] != id) return use.temporaries;
+    // A new value counts as the stored one once that is gone.
+    if (tensor.replaces >= 0)
+      return is_held[tensor.replaces] ? use.temporaries : share_of(graph_[tensor.replaces], use);
+    const bool is_gradient = tensor.parameter >= 0 && program_.buffers[id].layout.pending().empty();
+    return is_gradient ? use.gradients : use.temporaries;
+  };
+  for (const BufferId id : live) share(id) += bytes_[id];
+  return use;
 }
 
 Forecast forecast(const Graph& graph, const Program& program, const Cluster& cluster) {
-  Forecast result;
-  for (const Instruction& instruction : program.instructions) {
-    const Cost& cost = result.costs.emplace_back(cost_of(graph, program, instruction, cluster));
-    result.seconds += cost.seconds;
-    result.received_bytes = checked_add(result.received_bytes, cost.received_bytes);
-    result.expected_bytes += cost.expected_bytes;
-    result.collectives += cost.collective ? 1 : 0;
-  }
-  find_peak(graph, program, result);
+  const Forecaster forecaster(graph, program, cluster);
+  const Schedule schedule = schedule_of(graph, program);
+  Forecast result = forecaster.outline(schedule);
+  forecaster.describe_peak(schedule, result);
   return result;
 }
 

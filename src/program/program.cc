@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/fail.h"
+#include "program/schedule.h"
 
 namespace shardplan {
 namespace {
@@ -24,6 +25,14 @@ class Checker {
     for (TensorId id = 0; id < std::ssize(program_.homes); ++id) {
       require(buffer(program_.homes[id]).tensor == id, "it places a tensor in another's buffer");
     }
+    const Schedule schedule = schedule_of(graph_, program_);
+    const std::vector<int> launches = launches_of(schedule.slots);
+    std::vector<int> written_at(program_.buffers.size(), -1);
+    for (size_t index = 0; index < launches.size(); ++index) {
+      for (const BufferId id : program_.instructions[index].outputs) written_at[id] = launches[index];
+    }
+    check_buckets(schedule, launches, written_at);
+    check_replacements(schedule, written_at);
   }
 
  private:
@@ -83,6 +92,46 @@ class Checker {
     for (const BufferId id : instruction.frees) advance(id, kLive, kFreed);
   }
 
+  void check_buckets(const Schedule& schedule, const std::vector<int>& launches,
+                     const std::vector<int>& written_at) const {
+    for (int index = 0; index < std::ssize(launches); ++index) {
+      const Instruction& instruction = program_.instructions[index];
+      const int launch = launches[index];
+      for (const BufferId id : instruction.inputs)
+        require(written_at[id] < launch, "it reads from a bucket before that is complete");
+      if (schedule.slots[index].bucket < 0) continue;
+      const Move &move = *instruction.move(), &last = *program_.instructions[launch].move();
+      require(can_bucket(move.step.kind) && move.step.kind == last.step.kind &&
+                  move.step.axes == last.step.axes && move.overlaps == last.overlaps,
+              "the steps of a bucket cannot go as one");
+      require((index < schedule.repeated) == (launch < schedule.repeated),
+              "a bucket reaches beyond the microbatch");
+      require(std::min(schedule.freed_at[instruction.inputs[0]], schedule.freed_at[instruction.outputs[0]]) >=
+                  launch,
+              "it frees a buffer of a bucket before that is complete");
+    }
+  }
+
+  void check_replacements(const Schedule& schedule, const std::vector<int>& written_at) const {
+    const auto require_of = [&](BufferId id, bool condition, std::string_view complaint) {
+      if (!condition) fail("{} {}", graph_.describe(buffer(id).tensor), complaint);
+    };
+    const auto require_carried = [&](BufferId id) {
+      require_of(id, schedule.freed_at[id] >= schedule.repeated, "is freed before the next microbatch");
+    };
+    for (const auto& [source, home, is_sum] : replacements_of(graph_, program_)) {
+      require_of(home, states_[home] != kUnborn, "is never written");
+      require_of(home, buffer(home).layout == buffer(source).layout,
+                 "does not end in the layout of what it replaces");
+      require_of(source, schedule.freed_at[source] >= written_at[home], "is freed before it is replaced");
+      if (is_sum) require_carried(home);
+    }
+    for (const BufferId id : program_.sources) {
+      const Role role = graph_[buffer(id).tensor].role;
+      if (role != Role::kInput && role != Role::kSum) require_carried(id);
+    }
+  }
+
   const Graph& graph_;
   const Program& program_;
   std::vector<State> states_;
@@ -91,25 +140,19 @@ class Checker {
 }  // namespace
 
 void place_frees(const Graph& graph, Program& program) {
-  std::vector<bool> needed_later(program.buffers.size());
-  for (const BufferId id : program.results) needed_later[id] = true;
-  for (const BufferId id : program.sources) {
-    if (graph[program.buffers[id].tensor].role != Role::kInput) needed_later[id] = true;
-  }
-  for (size_t index = program.instructions.size(); index-- > 0;) {
+  Schedule schedule = schedule_of(graph, program);
+  schedule.freed_at = Lifetimes(graph, program).last_uses(schedule.slots, schedule.repeated);
+  for (int index = 0; index < std::ssize(program.instructions); ++index) {
     Instruction& instruction = program.instructions[index];
     auto* compute = std::get_if<Compute>(&instruction.action);
-    if (compute != nullptr && graph.nodes()[compute->node].primitive->reinterprets) {
-      compute->in_place = !needed_later[instruction.inputs[0]];
-      needed_later[instruction.inputs[0]] = true;
-    }
-    for (const auto* operands : {&instruction.inputs, &instruction.outputs}) {
-      for (const BufferId id : *operands) {
-        if (!needed_later[id]) instruction.frees.push_back(id);
-        needed_later[id] = true;
-      }
-    }
+    if (compute == nullptr || !graph.nodes()[compute->node].primitive->reinterprets) continue;
+    const BufferId input = instruction.inputs[0];
+    const Role role = graph[program.buffers[input].tensor].role;
+    const bool is_stored = role != Role::kInput && role != Role::kComputed &&
+                           std::ranges::find(program.sources, input) != program.sources.end();
+    compute->in_place = schedule.freed_at[input] == index && !is_stored;
   }
+  impose(schedule, program);
 }
 
 size_t repeated_count(const Graph& graph, const Program& program) {
