@@ -21,6 +21,7 @@ if(SHARDPLAN_PLANNER)
   add_subdirectory(kernels)
   # The upper layers are tested through specs that are planned and run.
   set(WHOLE_PIPELINE shardplan::frontend shardplan::planner shardplan::executor shardplan::report)
+  add_subdirectory(graph)
   add_subdirectory(frontend)
   add_subdirectory(program)
   add_subdirectory(planner)

@@ -19,7 +19,7 @@ struct IndexUse {
 
 bool looks_up(const Node& node) { return node.signatures.front().merge == Merge::kBits; }
 
-bool scatters(const Node& node) { return node.primitive->name == "Scatter"; }
+bool scatters(const Node& node) { return node.primitive->name.starts_with("Scatter"); }
 
 // OneHot compares its indices with an Iota that is as long as its depth.
 bool matches_classes(const Graph& graph, const Node& node) {

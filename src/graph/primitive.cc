@@ -40,6 +40,7 @@ std::span<const Primitive* const> all_primitives() {
                                       &kSort,
                                       &kGather,
                                       &kScatter,
+                                      &kScatterAdd,
                                       &kConvolve,
                                       &kPool,
                                       &kAttentionGradient,

@@ -16,7 +16,7 @@ extern const Primitive kAttention, kAttentionGradient;    // attention.cc
 extern const Primitive kExperts, kExpertsGradient;        // experts.cc
 extern const Primitive kRank, kUnpack, kSort;             // order.cc
 extern const Primitive kGather;                           // gather.cc
-extern const Primitive kScatter;                          // scatter.cc
+extern const Primitive kScatter, kScatterAdd;             // scatter.cc
 extern const Primitive kConvolve, kPool;                  // window.cc
 extern const Primitive kConvolveGradient, kPoolGradient;  // window.cc
 

@@ -33,6 +33,32 @@ void price(const NodeView& view, const Sharding& sharding, Work& work) {
   work.products = {sizes.product(a, b, a & ~Equation::labels_in(signature.outputs[0]))};
 }
 
+// Whether it is a parameter, perhaps cast or rearranged.
+bool is_weight(const Graph& graph, TensorId id) {
+  if (graph[id].producer < 0) return graph[id].role != Role::kInput;
+  const std::vector<TensorId>& inputs = graph.nodes()[graph[id].producer].inputs;
+  return inputs.size() == 1 && is_weight(graph, inputs[0]);
+}
+
+// Each operand's is the same product, with that operand and the output in each other's places.
+std::vector<TensorId> gradient(const Pullback& pullback) {
+  const Node& node = pullback.node;
+  std::vector<TensorId> gradients(2, -1);
+  // A weight's comes last, so that it can run beside a collective on the activation's.
+  const int first = is_weight(pullback.graph, node.inputs[0]) ? 1 : 0;
+  for (const int side : {first, 1 - first}) {
+    if (!pullback.wanted[side]) continue;
+    Equation equation = Equation::from(node.attributes);
+    std::swap(equation.inputs[side], equation.output);
+    equation.steps[0].summed =
+        Equation::labels_in(equation.inputs[side]) & ~Equation::labels_in(equation.output);
+    std::vector<TensorId> operands = node.inputs;
+    operands[side] = pullback.gradients[0];
+    gradients[side] = pullback.graph.add_node("Contract", operands, equation.attributes())[0];
+  }
+  return gradients;
+}
+
 }  // namespace
 
 const Primitive kContract = {.name = "Contract",
@@ -40,6 +66,7 @@ const Primitive kContract = {.name = "Contract",
                              .max_inputs = 2,
                              .signatures = signature_of,
                              .kernel = kernel,
+                             .gradient = gradient,
                              .price = price};
 
 }  // namespace shardplan::primitives

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/backward.h"
+#include "graph/derivatives.h"
 #include "graph/primitives/all.h"
 
 namespace shardplan::primitives {
@@ -85,16 +87,87 @@ void iota_kernel(const Call& call) {
   kernels::iota(axis, call.sharding.outputs[0].dims()[axis].range(call.position).begin, *call.out[0]);
 }
 
+// Turns the rules for one Apply into nodes.
+class NodeEmitter : public Emitter {
+ public:
+  NodeEmitter(Graph& graph, TensorId result) : backward_(graph), shape_(graph[result].shape) {}
+
+  int apply(const std::string& function, const Tensors& arguments) override {
+    // The rules for two arguments often start alike.
+    const auto [found, is_new] = made_.try_emplace({function, arguments});
+    if (is_new) found->second = backward_.apply(function, arguments);
+    return found->second;
+  }
+  int constant(double value, DType dtype) override { return backward_.number(value, dtype); }
+  int cast(int value, DType to) override { return backward_.cast(value, to); }
+  DType dtype(int value) const override { return backward_.dtype(value); }
+
+  std::optional<double> known(int value) const override {
+    const Tensor& tensor = backward_.graph[value];
+    if (tensor.role != Role::kConstant || !tensor.value || !tensor.shape.empty()) return std::nullopt;
+    return tensor.value->to_doubles()[0];
+  }
+
+  int sum_to(int value, int argument) override {
+    const Shape target = backward_.shape(argument);
+    Shape own = backward_.shape(value), axes;
+    // Where the value is itself repeated, its sum is a multiple.
+    int64_t copies = 1;
+    for (int64_t back = std::ssize(shape_); back > 0; --back) {
+      const int64_t extent = shape_.end()[-back], dim = std::ssize(own) - back;
+      if (extent == 1 || (back <= std::ssize(target) && target.end()[-back] != 1)) continue;
+      if (dim < 0 || own[dim] == 1) {
+        copies *= extent;
+      } else {
+        axes.push_back(dim);
+        own[dim] = 1;
+      }
+    }
+    const int64_t extra = std::max<int64_t>(0, std::ssize(own) - std::ssize(target));
+    own.erase(own.begin(), own.begin() + extra);
+    const TensorId sum = backward_.reshape(
+        backward_.reduce(Merge::kSum, value, axes, !axes.empty() && axes.back() >= extra), own);
+    if (copies == 1) return sum;
+    const TensorId wide = backward_.widened(sum);
+    return cast(apply("Mul", {wide, constant(static_cast<double>(copies), dtype(wide))}), dtype(sum));
+  }
+
+ private:
+  Backward backward_;
+  Shape shape_;
+  std::map<std::pair<std::string, Tensors>, TensorId> made_;
+};
+
+Tensors apply_gradient(const Pullback& pullback) {
+  const Node& node = pullback.node;
+  NodeEmitter emitter(pullback.graph, node.outputs[0]);
+  Tensors gradients(node.inputs.size(), -1);
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (!pullback.wanted[i]) continue;
+    gradients[i] = pull_back(emitter, node.attributes.text("function"), node.inputs, i, node.outputs[0],
+                             pullback.gradients[0]);
+  }
+  return gradients;
+}
+
+Tensors cast_gradient(const Pullback& pullback) {
+  Backward backward(pullback.graph);
+  return {backward.cast(pullback.gradients[0], backward.dtype(pullback.node.inputs[0]))};
+}
+
 }  // namespace
 
 const Primitive kApply = {
-    .name = "Apply", .max_inputs = 3, .signatures = apply_signature, .kernel = [](const Call& call) {
-      kernels::apply(function_of(call), call.in, *call.out[0]);
-    }};
+    .name = "Apply",
+    .max_inputs = 3,
+    .signatures = apply_signature,
+    .kernel = [](const Call& call) { kernels::apply(function_of(call), call.in, *call.out[0]); },
+    .gradient = apply_gradient};
 
-const Primitive kCast = {.name = "Cast", .signatures = cast_signature, .kernel = [](const Call& call) {
-                           kernels::cast(*call.in[0], *call.out[0]);
-                         }};
+const Primitive kCast = {.name = "Cast",
+                         .signatures = cast_signature,
+                         .kernel = [](const Call& call) { kernels::cast(*call.in[0], *call.out[0]); },
+                         .gradient = cast_gradient};
 
 const Primitive kIota = {
     .name = "Iota", .min_inputs = 0, .max_inputs = 0, .signatures = iota_signature, .kernel = iota_kernel};

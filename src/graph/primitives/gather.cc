@@ -5,36 +5,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graph/backward.h"
 #include "graph/primitives/all.h"
 #include "graph/primitives/lookup.h"
 
 namespace shardplan::primitives {
 namespace {
-
-std::vector<Signature> signature_of(const NodeView& view) {
-  const Tensor &table = view.input(0), &indices = view.input(1);
-  if (!is_integer(indices.dtype())) fail("its indices must be integers, not {}", name_of(indices.dtype()));
-  const kernels::Lookup lookup = lookup_of(view);
-  Signature signature;
-  signature.merge = Merge::kBits;
-  signature.inputs = {Signature::Operand(table.shape.size()), Signature::Operand(indices.shape.size())};
-  for (const auto& addressed : lookup.addressed) {
-    signature.inputs[0][addressed.dim] = {
-        signature.add_factor(addressed.full_extent, FactorKind::kLookedUp, true)};
-  }
-  if (lookup.tuples)
-    signature.inputs[1].back() = {signature.add_factor(indices.shape.back(), FactorKind::kWhole)};
-  Signature::Operand output;
-  for (size_t dim = 0; dim < lookup.table_dim.size(); ++dim) {
-    const int in_table = lookup.table_dim[dim], in_indices = lookup.index_dim[dim];
-    output.push_back(
-        {signature.add_factor(in_table >= 0 ? table.shape[in_table] : indices.shape[in_indices])});
-    if (in_table >= 0) signature.inputs[0][in_table] = output.back();
-    if (in_indices >= 0) signature.inputs[1][in_indices] = output.back();
-  }
-  signature.add_output(output, table.element);
-  return {signature};
-}
 
 // Peers all hold the same indices. These are the ones for the output of the peer at `position`.
 Array indices_for(const Call& call, int64_t position) {
@@ -110,14 +86,24 @@ void price(const NodeView& view, const Sharding& sharding, Work& work) {
   work.expected_bytes = rows - ceil_div(rows, group_size(sharding.peers));
 }
 
+Tensors gradient(const Pullback& pullback) {
+  Backward backward(pullback.graph);
+  const Node& node = pullback.node;
+  return {backward.scatter_add(pullback.gradients[0], node.inputs[1], backward.shape(node.inputs[0]),
+                               node.attributes),
+          -1};
+}
+
 }  // namespace
 
-const Primitive kGather = {.name = "Gather",
-                           .min_inputs = 2,
-                           .max_inputs = 2,
-                           .signatures = signature_of,
-                           .kernel = kernel,
-                           .price = price,
-                           .write = write_rows};
+const Primitive kGather = {
+    .name = "Gather",
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .signatures = [](const NodeView& view) { return std::vector{lookup_signature(view)}; },
+    .kernel = kernel,
+    .gradient = gradient,
+    .price = price,
+    .write = write_rows};
 
 }  // namespace shardplan::primitives

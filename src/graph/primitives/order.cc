@@ -2,6 +2,7 @@
 //
 // ArgMin, ArgMax and TopK are Rank and then Unpack. Between the two, each element is a whole list of (value,
 // global index) pairs, so a split axis is just a pending reduction, and ordinary collectives finish it.
+#include "graph/backward.h"
 #include "graph/primitives/all.h"
 
 namespace shardplan::primitives {
@@ -93,14 +94,48 @@ void price_sort(const NodeView& view, const Sharding& /*sharding*/, Work& work) 
   work.bytes *= view.input(0).element.bytes();
 }
 
+// Each value's gradient goes back to where in `ranked` it came from.
+Tensors unsort(Backward& backward, TensorId gradient, TensorId indices, TensorId ranked, int axis) {
+  const Shape shape = backward.shape(ranked);
+  Shape picked = backward.shape(gradient);
+  if (picked.size() < shape.size()) picked.insert(picked.begin() + axis, 1);
+  gradient = backward.reshape(gradient, picked);
+  return {backward.scatter_add(gradient, backward.reshape(indices, picked), shape,
+                               {{"form", "elements"}, {"axis", int64_t{axis}}})};
+}
+
+// Only Unpack has the indices, so it gives a list the gradient of the tensor that the list ranks.
+Tensors unpack_gradient(const Pullback& pullback) {
+  Backward backward(pullback.graph);
+  const NodeView view{pullback.graph, pullback.node};
+  const TensorId ranked = view.graph.nodes()[view.input(0).producer].inputs[0];
+  return unsort(backward, pullback.gradients[1], view.node.outputs[0], ranked, unpacked_axis(view));
+}
+
+Tensors sort_gradient(const Pullback& pullback) {
+  Backward backward(pullback.graph);
+  const Node& node = pullback.node;
+  return unsort(backward, pullback.gradients[0], node.outputs[1], node.inputs[0],
+                axis_of({pullback.graph, node}));
+}
+
 }  // namespace
 
-const Primitive kRank = {.name = "Rank", .signatures = rank_signature, .kernel = rank_kernel};
+const Primitive kRank = {.name = "Rank",
+                         .signatures = rank_signature,
+                         .kernel = rank_kernel,
+                         .gradient = [](const Pullback& pullback) { return pullback.gradients; }};
 
-const Primitive kUnpack = {
-    .name = "Unpack", .signatures = unpack_signature, .kernel = unpack_kernel, .takes_lists = true};
+const Primitive kUnpack = {.name = "Unpack",
+                           .signatures = unpack_signature,
+                           .kernel = unpack_kernel,
+                           .gradient = unpack_gradient,
+                           .takes_lists = true};
 
-const Primitive kSort = {
-    .name = "Sort", .signatures = sort_signature, .kernel = sort_kernel, .price = price_sort};
+const Primitive kSort = {.name = "Sort",
+                         .signatures = sort_signature,
+                         .kernel = sort_kernel,
+                         .gradient = sort_gradient,
+                         .price = price_sort};
 
 }  // namespace shardplan::primitives

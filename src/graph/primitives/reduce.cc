@@ -1,6 +1,7 @@
 // Reductions and running sums.
 #include <algorithm>
 
+#include "graph/backward.h"
 #include "graph/primitives/all.h"
 
 namespace shardplan::primitives {
@@ -95,13 +96,46 @@ void price_totals(const NodeView& view, const Sharding& sharding, Work& work) {
   work.expected_bytes = work.received_bytes = element_count(totals) * view.input(0).element.bytes();
 }
 
+Tensors reduce_gradient(const Pullback& pullback) {
+  Backward backward(pullback.graph);
+  const Node& node = pullback.node;
+  const size_t rank = backward.rank(node.inputs[0]);
+  const bool keepdims = node.attributes.flag("keepdims");
+  Shape axes = node.attributes.integers("axes");
+  for (int64_t& axis : axes) axis = normalize_axis(axis, rank);
+  const auto combine = [&](Merge merge, const Tensors& operands) {
+    return backward.reduce(merge, operands[0], axes, keepdims);
+  };
+  // It is enough to put the reduced dimensions back, with size 1, for the value to broadcast.
+  const auto spread = [&](TensorId value, size_t /*operand*/) {
+    if (keepdims) return value;
+    Shape shape = backward.shape(value);
+    for (int64_t back = 1; back <= std::ssize(shape); ++back) {
+      if (std::ranges::count(axes, static_cast<int64_t>(rank) - back) > 0)
+        shape.insert(shape.end() - (back - 1), 1);
+    }
+    return backward.reshape(value, shape);
+  };
+  return pull_back(backward,
+                   {merge_of({pullback.graph, node}), node.inputs, pullback.wanted, combine, spread},
+                   node.outputs[0], pullback.gradients[0]);
+}
+
+Tensors cumsum_gradient(const Pullback& pullback) {
+  Attributes reversed = pullback.node.attributes;
+  reversed.set("reverse", int64_t{!reversed.flag("reverse")});
+  return pullback.graph.add_node("CumSum", pullback.gradients, reversed);
+}
+
 }  // namespace
 
-const Primitive kReduce = {.name = "Reduce", .signatures = reduce_signature, .kernel = reduce_kernel};
+const Primitive kReduce = {
+    .name = "Reduce", .signatures = reduce_signature, .kernel = reduce_kernel, .gradient = reduce_gradient};
 
 const Primitive kCumSum = {.name = "CumSum",
                            .signatures = cumsum_signature,
                            .kernel = cumsum_kernel,
+                           .gradient = cumsum_gradient,
                            .price = price_totals,
                            .write = write_totals,
                            .all_gathers = true};

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "common/floor_div.h"
+#include "graph/backward.h"
 #include "graph/primitives/all.h"
 
 namespace shardplan::primitives {
@@ -225,15 +226,111 @@ void price(const NodeView& view, const Sharding& sharding, Work& work) {
   }
 }
 
+// A stretch of a gradient along the axis.
+struct Part {
+  int64_t start;
+  int64_t length;
+  TensorId values;
+
+  int64_t end() const { return start + length; }
+};
+
+// The parts, which are in order and apart, with zeros between them and up to `extent`.
+TensorId join(Backward& backward, const std::vector<Part>& parts, int axis, int64_t extent) {
+  // Where all the pieces are equal, their Concat can be split without an exchange.
+  constexpr int64_t kMostPieces = 8;
+  const int64_t unit = parts[0].length;
+  const bool evenly =
+      unit > 1 && extent % unit == 0 && extent / unit <= kMostPieces &&
+      std::ranges::all_of(parts, [&](auto& part) { return part.length == unit && part.start % unit == 0; });
+  Tensors pieces;
+  int64_t end = 0;
+  const auto fill_to = [&](int64_t start) {
+    if (start == end) return;
+    Shape gap = backward.shape(parts[0].values);
+    gap[axis] = evenly ? unit : start - end;
+    pieces.insert(pieces.end(), (start - end) / gap[axis],
+                  backward.zeros(backward.dtype(parts[0].values), gap));
+  };
+  for (const Part& part : parts) {
+    fill_to(part.start);
+    pieces.push_back(part.values);
+    end = part.end();
+  }
+  fill_to(extent);
+  return backward.concat(pieces, axis);
+}
+
+// The stretch of the input that a window's gradient covers, with zeros between its steps.
+Part part_of(Backward& backward, const Window& window, TensorId gradient, int axis, int64_t extent) {
+  if (window.length == 1 || window.step == 1) return {window.from, window.length, gradient};
+  if (window.step < 0) gradient = backward.slice(gradient, axis, window.length - 1, window.length, -1);
+  const int64_t step = std::abs(window.step),
+                first = std::min(window.from, window.from + (window.length - 1) * window.step);
+  if (step == 1) return {first, window.length, gradient};
+  Shape column = backward.shape(gradient), merged = column;
+  column.insert(column.begin() + axis + 1, 1);
+  merged[axis] *= step;
+  const TensorId spaced =
+      join(backward, {{first % step, 1, backward.reshape(gradient, column)}}, axis + 1, step);
+  const int64_t start = first - first % step, length = std::min(merged[axis], extent - start);
+  return {start, length, backward.slice(backward.reshape(spaced, merged), axis, 0, length)};
+}
+
+Tensors slice_gradient(const Pullback& pullback) {
+  Backward backward(pullback.graph);
+  const NodeView view{pullback.graph, pullback.node};
+  const int axis = axis_of(view);
+  const int64_t extent = view.input(0).shape[axis];
+  std::vector<Part> left;
+  for (const Window& window : windows_of(view)) {
+    const TensorId gradient = pullback.gradients[window.output];
+    if (gradient >= 0 && window.length > 0) left.push_back(part_of(backward, window, gradient, axis, extent));
+  }
+  std::ranges::stable_sort(left, {}, &Part::start);
+  // Each round joins as many parts as do not overlap.
+  TensorId sum = -1;
+  while (!left.empty()) {
+    std::vector<Part> apart;
+    for (const Part& part : std::exchange(left, {}))
+      (apart.empty() || apart.back().end() <= part.start ? apart : left).push_back(part);
+    const TensorId joined = join(backward, apart, axis, extent);
+    sum = sum < 0 ? joined : backward.apply("Add", {sum, joined});
+  }
+  return {sum};
+}
+
+Tensors concat_gradient(const Pullback& pullback) {
+  const NodeView view{pullback.graph, pullback.node};
+  std::vector<Window> windows = windows_of(view);
+  std::erase_if(windows, [&](const Window& window) { return !pullback.wanted[window.input]; });
+  Shape starts, lengths;
+  for (const Window& window : windows) {
+    starts.push_back(window.to);
+    lengths.push_back(window.length);
+  }
+  const Tensors parts =
+      pullback.graph.add_node("Slice", pullback.gradients,
+                              {{"axis", int64_t{axis_of(view)}}, {"starts", starts}, {"lengths", lengths}});
+  Tensors gradients(pullback.wanted.size(), -1);
+  for (size_t i = 0; i < windows.size(); ++i) gradients[windows[i].input] = parts[i];
+  return gradients;
+}
+
 }  // namespace
 
-const Primitive kSlice = {
-    .name = "Slice", .signatures = slice_signature, .kernel = kernel, .price = price, .write = write};
+const Primitive kSlice = {.name = "Slice",
+                          .signatures = slice_signature,
+                          .kernel = kernel,
+                          .gradient = slice_gradient,
+                          .price = price,
+                          .write = write};
 
 const Primitive kConcat = {.name = "Concat",
                            .max_inputs = kAnyNumber,
                            .signatures = concat_signature,
                            .kernel = kernel,
+                           .gradient = concat_gradient,
                            .price = price,
                            .write = write};
 

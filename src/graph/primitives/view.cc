@@ -1,6 +1,7 @@
 // Primitives that rearrange or repeat one tensor's elements.
 #include <algorithm>
 
+#include "graph/backward.h"
 #include "graph/primitives/all.h"
 
 namespace shardplan::primitives {
@@ -100,16 +101,71 @@ std::vector<Signature> tile_signature(const NodeView& view) {
   return moving(signature, input, output, view);
 }
 
+Tensors reshape_gradient(const Pullback& pullback) {
+  Backward backward(pullback.graph);
+  return {backward.reshape(pullback.gradients[0], backward.shape(pullback.node.inputs[0]))};
+}
+
+Tensors transpose_gradient(const Pullback& pullback) {
+  Backward backward(pullback.graph);
+  const Shape to = pullback.node.attributes.integers("to"), shape = backward.shape(pullback.node.inputs[0]);
+  const auto first_like = [&](int64_t dim) { return std::ranges::find(to, to[dim]) - to.begin(); };
+  // A diagonal comes back along the first of its dimensions, and a mask spreads it over the others.
+  Shape back(backward.rank(pullback.gradients[0])), narrow(shape.size(), 1);
+  for (int64_t dim = 0, next = 0; dim < std::ssize(to); ++dim) {
+    if (first_like(dim) != dim) continue;
+    back[to[dim]] = next++;
+    narrow[dim] = shape[dim];
+  }
+  TensorId gradient = pullback.gradients[0];
+  if (!std::ranges::is_sorted(back)) gradient = backward.node("Transpose", {gradient}, {{"to", back}});
+  gradient = backward.reshape(gradient, narrow);
+  const auto indices = [&](int64_t dim) {
+    Shape line(shape.size(), 1);
+    line[dim] = shape[dim];
+    return backward.iota(line, dim);
+  };
+  for (int64_t dim = 0; dim < std::ssize(to); ++dim) {
+    if (first_like(dim) != dim)
+      gradient =
+          backward.only_where(backward.apply("Equal", {indices(first_like(dim)), indices(dim)}), gradient);
+  }
+  return {gradient};
+}
+
+Tensors tile_gradient(const Pullback& pullback) {
+  Backward backward(pullback.graph);
+  const Shape shape = backward.shape(pullback.node.inputs[0]),
+              repeats = pullback.node.attributes.integers("repeats");
+  Shape apart, copies;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (repeats[dim] != 1) {
+      copies.push_back(std::ssize(apart));
+      apart.push_back(repeats[dim]);
+    }
+    if (repeats[dim] == 1 || shape[dim] != 1) apart.push_back(shape[dim]);
+  }
+  const TensorId sum = backward.reduce(Merge::kSum, backward.reshape(pullback.gradients[0], apart), copies,
+                                       apart.size() == shape.size());
+  return {backward.reshape(sum, shape)};
+}
+
 }  // namespace
 
-const Primitive kReshape = {
-    .name = "Reshape", .signatures = reshape_signature, .kernel = reshape_kernel, .reinterprets = true};
+const Primitive kReshape = {.name = "Reshape",
+                            .signatures = reshape_signature,
+                            .kernel = reshape_kernel,
+                            .gradient = reshape_gradient,
+                            .reinterprets = true};
 
-const Primitive kTranspose = {
-    .name = "Transpose", .signatures = transpose_signature, .kernel = transpose_kernel};
+const Primitive kTranspose = {.name = "Transpose",
+                              .signatures = transpose_signature,
+                              .kernel = transpose_kernel,
+                              .gradient = transpose_gradient};
 
-const Primitive kTile = {.name = "Tile", .signatures = tile_signature, .kernel = [](const Call& call) {
-                           kernels::tile(*call.in[0], *call.out[0]);
-                         }};
+const Primitive kTile = {.name = "Tile",
+                         .signatures = tile_signature,
+                         .kernel = [](const Call& call) { kernels::tile(*call.in[0], *call.out[0]); },
+                         .gradient = tile_gradient};
 
 }  // namespace shardplan::primitives
