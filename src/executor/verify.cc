@@ -101,7 +101,7 @@ class Auditor {
 
   // What the imported graph makes of these inputs, so that a wrong rewrite cannot pass for rounding.
   std::vector<Value> as_imported(const Node& node, const std::vector<Value>& inputs) const {
-    Values given;
+    Values given = sources_;
     std::vector<TensorId> wanted;
     for (size_t i = 0; i < inputs.size(); ++i) given[plan_.origins[node.inputs[i]]] = inputs[i];
     for (const TensorId output : node.outputs) wanted.push_back(plan_.origins[output]);

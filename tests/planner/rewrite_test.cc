@@ -175,6 +175,19 @@ TEST(Rewrite, GatheredMatricesBecomeAProductByExpert) {
       ElementsAre("Gather", "Contract"));
 }
 
+TEST(Rewrite, CastsAndSlicesOfGatheredMatricesMoveToTheTable) {
+  const auto halves = [](int axis, const char* tokens) {
+    return spec(fmt::format("w:float16:5,6,4 i:int64:8 t:{}", tokens),
+                {node("Gather", "w i", "own"), node("Cast", "own", "wide", R"("attrs": {"to": "float32"})"),
+                 node("Split", "wide", "a b", fmt::format(R"("attrs": {{"axis": {}}})", axis)),
+                 node("MatMul", "a t", "gate"), node("MatMul", "b t", "up"), node("Sub", "gate up", "y")});
+  };
+  EXPECT_THAT(rewritten(halves(1, "8,4,1")), ElementsAre("Cast", "Slice", "Experts", "Experts", "Apply"));
+  EXPECT_THAT(rewritten(halves(2, "8,2,1")), ElementsAre("Cast", "Slice", "Experts", "Experts", "Apply"));
+  // A slice of the tokens is none of the table.
+  EXPECT_THAT(rewritten(halves(0, "4,4,1")), Not(testing::Contains("Experts")));
+}
+
 TEST(Rewrite, ExpertsStayWhereTheyAreAndBadChoicesAreErrors) {
   const Plan planned = plan_spec(kExperts, on("x=3", {{"w", "[x,-,-]"}, {"y", "[-,-]+x"}}));
   EXPECT_EQ(run_checked(planned).received_bytes, 0);

@@ -106,10 +106,15 @@ class Tracer {
     // Tokens that are repeated for each of their choices must stay repeated.
     through_tiles_ = false;
     read_operands();
+    std::vector<Region::Hoisted> hoisted = skip_casts_and_slices(terms_[side]);
     const Node* gather = foldable_.producer(terms_[side].tensor);
-    std::optional<Region> region = pick_experts(side) ? finish(kExperts.name) : std::nullopt;
+    if (gather == nullptr || gather->primitive != &kGather || !find_axes(*gather, hoisted))
+      return std::nullopt;
+    std::optional<Region> region = pick_experts(side, *gather) ? finish(kExperts.name) : std::nullopt;
+    if (!region) return std::nullopt;
     // It is the look-up that an index out of range must be blamed on.
-    if (region) region->op = gather->op;
+    region->op = gather->op;
+    region->inputs[0].hoisted = std::move(hoisted);
     return region;
   }
 
@@ -262,13 +267,41 @@ class Tracer {
     return step ? *step : add_input(term);
   }
 
+  // Moves a term back past them. It keeps the labels of the slice, so no view may come before one.
+  std::vector<Region::Hoisted> skip_casts_and_slices(Term& term) {
+    std::vector<Region::Hoisted> skipped;
+    bool is_sliced = false;
+    for (const Node* node = foldable_.producer(term.tensor);
+         node != nullptr && (node->primitive == &kCast || node->primitive == &kSlice);
+         node = foldable_.producer(term.tensor)) {
+      skipped.insert(skipped.begin(), {term.tensor});
+      is_sliced = is_sliced || node->primitive == &kSlice;
+      term.tensor = node->inputs[0];
+      if (!is_sliced) term = see_through(term);
+    }
+    return skipped;
+  }
+
+  // False if a slice is not along a dimension that the table alone supplies.
+  bool find_axes(const Node& gather, std::vector<Region::Hoisted>& hoisted) const {
+    const Signature& signature = gather.signatures.front();
+    const Signature::Operand &table = signature.inputs[0], &indices = signature.inputs[1];
+    for (auto& [output, axis] : hoisted) {
+      const Node& node = *foldable_.producer(output);
+      if (node.primitive != &kSlice) continue;
+      const std::vector<int>& factors = signature.outputs[0][axis_of({graph_, node})];
+      axis = static_cast<int>(std::ranges::find(table, factors) - table.begin());
+      if (factors.empty() || axis == std::ssize(table) || std::ranges::count(indices, factors) > 0)
+        return false;
+    }
+    return true;
+  }
+
   // Replaces a gathered operand by its table and indices, if each token gets a matrix of its own from it.
-  bool pick_experts(int side) {
+  bool pick_experts(int side, const Node& gather) {
     const Term gathered = terms_[side], data = terms_[1 - side];
-    const Node* node = foldable_.producer(gathered.tensor);
-    if (node == nullptr || node->primitive != &kGather) return false;
     LabelList expert;
-    const std::vector<Index> operands = operands_of(*node, gathered.index, expert);
+    const std::vector<Index> operands = operands_of(gather, gathered.index, expert);
     const std::set<int> table = labels_.set_of(operands[0]), tokens = labels_.set_of(operands[1]),
                         keys = labels_.set_of({keys_});
     const std::set<int> own = labels_.set_of(data.index), kept = labels_.set_of(output_);
@@ -280,14 +313,14 @@ class Tracer {
     const bool is_per_token =
         own == keys || std::ranges::any_of(tokens, [&](int label) { return own.contains(label); });
     if (expert.size() != 1 ||
-        std::ranges::count(node->signatures[0].factors, FactorKind::kLookedUp, &Factor::kind) != 1 ||
+        std::ranges::count(gather.signatures[0].factors, FactorKind::kLookedUp, &Factor::kind) != 1 ||
         keys.empty() || shared != keys || table.size() <= keys.size() + 1 || !is_per_token ||
         !includes(kept, tokens) ||
         std::ranges::any_of(tokens, [&](int label) { return table.contains(label); }) ||
         !includes(all, kept)) {
       return false;
     }
-    terms_ = {{node->inputs[0], operands[0]}, data, see_through({node->inputs[1], operands[1]})};
+    terms_ = {{gather.inputs[0], operands[0]}, data, see_through({gather.inputs[1], operands[1]})};
     add_step("Contract", {0, 1}, keys_, {});
     return true;
   }

@@ -25,10 +25,17 @@ class Foldable {
 
 // One node that gives the same tensor as several.
 struct Region {
+  // A Cast or Slice of gathered rows that is done on their table instead.
+  struct Hoisted {
+    TensorId output;
+    int axis = 0;  // A Slice's, in the table.
+  };
+
   // A tensor of the graph, or else a new Iota of this length.
   struct Input {
     TensorId tensor = -1;
     int64_t iota = 0;
+    std::vector<Hoisted> hoisted;  // In the order in which they apply.
   };
 
   std::string_view primitive;

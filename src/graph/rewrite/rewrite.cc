@@ -74,6 +74,21 @@ class Rewriter {
       graph_.begin_op(old_.ops()[op].name, type);
   }
 
+  TensorId hoist(TensorId table, const std::vector<Region::Hoisted>& hoisted) {
+    for (const auto& [output, axis] : hoisted) {
+      if (!tables_.contains(output)) {
+        const Node& node = old_.nodes()[old_[output].producer];
+        Attributes attributes = node.attributes;
+        if (node.primitive == &primitives::kSlice) attributes.set("axis", int64_t{axis});
+        const std::vector<TensorId>& made =
+            graph_.add_node(node.primitive->name, {table}, std::move(attributes));
+        for (size_t i = 0; i < made.size(); ++i) tables_[node.outputs[i]] = made[i];
+      }
+      table = tables_[output];
+    }
+    return table;
+  }
+
   void add(const Region& region, TensorId root) {
     const bool is_plain = region.primitive == primitives::kContract.name;
     enter(region.op, is_plain ? old_.ops()[region.op].type : std::string(region.primitive));
@@ -81,7 +96,7 @@ class Rewriter {
     for (const Region::Input& input : region.inputs) {
       inputs.push_back(
           input.tensor >= 0
-              ? new_ids_[input.tensor]
+              ? hoist(new_ids_[input.tensor], input.hoisted)
               : graph_.add_node("Iota", {},
                                 {{"shape", Shape{input.iota}}, {"axis", int64_t{0}}, {"dtype", "int64"}})[0]);
     }
@@ -112,6 +127,8 @@ class Rewriter {
   Foldable foldable_;
   std::vector<bool> needed_;
   std::map<TensorId, Region> regions_;
+  // For a cast or slice of gathered rows, the same of their table.
+  std::map<TensorId, TensorId> tables_;
   Graph graph_;
   std::vector<TensorId> new_ids_;
   std::vector<TensorId> origins_;
