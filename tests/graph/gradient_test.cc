@@ -27,6 +27,13 @@ Graph wide(const std::string& inputs, const std::vector<std::string>& nodes, std
   return parse_spec(spec(widen(inputs), nodes, rest));
 }
 
+Graph wide(OpCase test) {
+  test.inputs = widen(test.inputs);
+  if (!test.constants.empty() && test.constants.find("dtype") == std::string::npos)
+    test.constants.insert(test.constants.find('{') + 1, R"("dtype": "float64", )");
+  return graph_of(test);
+}
+
 std::string attrs(std::string_view text) { return fmt::format(R"("attrs": {{{}}})", text); }
 
 Value doubles(const Shape& shape, const Numbers& values) { return array(shape, values, DType::kFloat64); }
@@ -64,14 +71,20 @@ struct Differentiated {
 
 const std::string kSum = node("ReduceSum", "y", "loss");
 
-// Every node of the backward pass must lead to a gradient.
-void expect_nothing_idle(Graph graph) {
+// Adds a loss, and returns its gradients with respect to all the inputs on which it depends.
+std::vector<TensorId> add_gradients(Graph& graph) {
   std::mt19937_64 random(1);
   std::vector<TensorId> sources = graph.sources();
   std::erase_if(sources, [&](TensorId id) { return graph[id].role == Role::kConstant; });
   const TensorId loss = add_weighted_loss(graph, random);
   std::vector<TensorId> gradients = differentiate(graph, loss, sources);
   std::erase(gradients, -1);
+  return gradients;
+}
+
+// Every node of the backward pass must lead to a gradient.
+void expect_nothing_idle(Graph graph) {
+  const std::vector<TensorId> gradients = add_gradients(graph);
   const std::set<TensorId> needed = graph.needed_for(gradients);
   for (const Node& node : graph.nodes()) {
     if (graph.pass_of(node) == Pass::kBackward) {
@@ -86,9 +99,9 @@ void check(const Graph& graph, const DifferenceOptions& options = {}) {
 }
 
 void check_op(const std::string& op, const std::string& inputs, const std::string& attributes = "",
-              const DifferenceOptions& options = {}, const std::string& outputs = "y") {
+              const DifferenceOptions& options = {}) {
   SCOPED_TRACE(op + " " + inputs + " " + attributes);
-  check(graph_of({op, widen(inputs), attributes, outputs}), options);
+  check(wide({op, inputs, attributes}), options);
 }
 
 TEST(Gradient, EveryPrimitiveThatReadsFloatsHasOne) {
@@ -143,12 +156,9 @@ TEST(Gradient, EveryFunctionMatchesFiniteDifferences) {
 
 TEST(Gradient, EveryOpMatchesFiniteDifferences) {
   std::set<std::string_view> reached;
-  for (OpCase test : op_cases()) {
+  for (const OpCase& test : op_cases()) {
     SCOPED_TRACE(test.op + " " + test.inputs + " " + test.attrs);
-    test.inputs = widen(test.inputs);
-    if (!test.constants.empty() && test.constants.find("dtype") == std::string::npos)
-      test.constants.insert(test.constants.find('{') + 1, R"("dtype": "float64", )");
-    const Graph graph = graph_of(test);
+    const Graph graph = wide(test);
     const double low = test.op == "Acosh" ? 1.1 : 0.1;
     if (expect_finite_differences(graph, {low, low + 0.8}) == 0) continue;
     expect_nothing_idle(graph);
@@ -263,6 +273,8 @@ TEST(Gradient, AgreesWithPyTorchWhereThereIsNoDerivative) {
   EXPECT_EQ(at("Max", {{1, 2, 3}, {2, 2, 2}}), (All{{0, 0.5, 1}, {1, 0.5, 0}}));
   EXPECT_EQ(at("Min", {{1, 2, 3}, {2, 2, 2}}), (All{{1, 0.5, 0}, {0, 0.5, 1}}));
   EXPECT_EQ(at("ReduceMax", {{3, 1, 3}}), (All{{0.5, 0, 0.5}}));
+  EXPECT_EQ(at("ReduceL2", {{0, 0}}), (All{{0, 0}}));
+  EXPECT_EQ(at("LpNormalization", {{0, 0}}), (All{{1, 1}}));
   EXPECT_EQ(at("Pow", {{0, 0, 0}, {0, 1, 2}}), (All{{0, 1, 0}, {0, 0, 0}}));
   EXPECT_EQ(at("Pow", {{-2, -2}, {3, 2}})[0], (Numbers{12, -4}));
   check_op("Pow", "a:4,3 b:int32:3", "", {-2, -1, {{"b", integers({3}, {0, -1, 3}, DType::kInt32)}}});
@@ -270,6 +282,23 @@ TEST(Gradient, AgreesWithPyTorchWhereThereIsNoDerivative) {
     check(wide("a:4", {node("Pow", "a c", "y")},
                fmt::format(R"("constants": {{"c": {{"dtype": "float64", "value": {}}}}})", exponent)),
           {-2, -1});
+}
+
+TEST(Gradient, StaysFiniteAtTheExtremes) {
+  using All = std::vector<Numbers>;
+  for (const char* op : {"Elu", "Celu", "Softplus", "Gelu", "Swish", "Mish"})
+    EXPECT_EQ(at(op, {{-1000, 1000}}), (All{{0, 1}})) << op;
+  for (const char* op : {"Sigmoid", "Tanh", "Softmax"})
+    EXPECT_EQ(at(op, {{-1000, 1000}}), (All{{0, 0}})) << op;
+  EXPECT_EQ(at("ReduceLogSumExp", {{-INFINITY, 1000}}), (All{{0, 1}}));
+}
+
+TEST(Gradient, IsCastBackToItsTensorsDtype) {
+  const Differentiated found(
+      parse_spec(spec("a:bfloat16:2 b:float64:2",
+                      {node("Cast", "a", "c", attrs(R"("to": "float64")")), node("Mul", "c b", "y"), kSum})),
+      {"a"});
+  EXPECT_EQ(found.value(0, {{"b", doubles({2}, {-3, 1.001})}}), (Numbers{-3, 1}));
 }
 
 TEST(Gradient, IsMissingAcrossIntegersAndSteps) {
@@ -312,6 +341,19 @@ TEST(Gradient, HasTheDtypeOfItsTensorAndSumsFloat16AsFloat32) {
     }
   }
   EXPECT_NEAR(found.value(2, {})[0], 1, 0.01);
+}
+
+TEST(BackwardPass, OfEveryOpRunsSharded) {
+  uint64_t seed = 0;
+  for (const OpCase& test : op_cases()) {
+    SCOPED_TRACE(test.op + " " + test.inputs + " " + test.attrs);
+    Graph graph = wide(test);
+    const std::vector<TensorId> gradients = add_gradients(graph);
+    if (gradients.empty()) continue;
+    for (const TensorId gradient : gradients) graph.add_output(gradient);
+    run_checked(plan(graph, at_random(on("x=2,y=3"), ++seed)));
+  }
+  EXPECT_GT(seed, 100);
 }
 
 TEST(BackwardPass, ReversesEachOpUnderItsNameAndLayer) {

@@ -62,7 +62,8 @@ Tensors prelu(OpCall& op) {
 
 // alpha * (exp(x / width) - 1) where the input is negative.
 Tensors exponential_unit(OpCall& op, double alpha, double width = 1) {
-  const TensorId x = op.apply("Mul", op.widened(op.float_input()), 1 / width);
+  // An exponential that overflowed would make the gradient NaN, even where it is not chosen.
+  const TensorId x = op.apply("Mul", op.apply("Min", op.widened(op.float_input()), 0.0), 1 / width);
   const TensorId below = op.apply("Sub", op.apply("Exp", {x}), 1.0);
   return where_negative(op, op.cast(op.apply("Mul", below, alpha), op.dtype(op.inputs[0])));
 }

@@ -27,6 +27,11 @@ OpDefinition reduction(std::string_view name, TensorId (*build)(const Reduction&
           }};
 }
 
+// The Relu changes no value. It gives a vector of zeros the gradient 0 rather than NaN.
+TensorId length(const Reduction& reduce, TensorId /*input*/) {
+  return reduce.op.apply("Sqrt", {reduce.op.apply("Relu", {reduce.sum_of_squares(reduce.real_input())})});
+}
+
 TensorId log_sum_exp(const Reduction& reduce, TensorId /*input*/) {
   OpCall& op = reduce.op;
   const TensorId x = reduce.real_input();
@@ -71,8 +76,7 @@ OpDefinitions reduction_ops() {
       reduction("ReduceMean", [](R r, TensorId x) { return r.op.mean(x, r.axes, r.keepdims); }),
       reduction("ReduceL1", [](R r, TensorId x) { return r.by(Merge::kSum, r.op.apply("Abs", {x})); }),
       reduction("ReduceSumSquare", [](R r, TensorId x) { return r.sum_of_squares(r.op.widened(x)); }),
-      reduction("ReduceL2",
-                [](R r, TensorId) { return r.op.apply("Sqrt", {r.sum_of_squares(r.real_input())}); }),
+      reduction("ReduceL2", length),
       reduction("ReduceLogSum",
                 [](R r, TensorId) { return r.op.apply("Log", {r.by(Merge::kSum, r.real_input())}); }),
       reduction("ReduceLogSumExp", log_sum_exp),
