@@ -12,7 +12,7 @@ namespace shardplan {
 namespace {
 
 constexpr std::string_view kFormat = "shardplan";
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 
 uint32_t checksum(const std::string& bytes) {
   return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
@@ -32,6 +32,8 @@ void write(const Tensor& tensor, bool with_data, proto::Tensor& out) {
   out.set_name(tensor.name);
   out.set_role(static_cast<proto::Tensor::Role>(tensor.role));
   out.set_internal(tensor.internal);
+  if (tensor.replaces >= 0) out.set_replaces(tensor.replaces);
+  if (tensor.parameter >= 0) out.set_parameter(tensor.parameter);
   if (tensor.role == Role::kComputed || !with_data) return;
   out.set_dtype(std::string(name_of(tensor.dtype())));
   put(tensor.shape, out.mutable_shape());
@@ -96,9 +98,27 @@ void write(const Graph& graph, bool with_data, proto::Graph& out) {
     proto::Op& written = *out.add_ops();
     written.set_name(op.name);
     written.set_type(op.type);
+    written.set_pass(static_cast<proto::Op::Pass>(op.pass));
+    if (op.layer >= 0) written.set_layer(op.layer);
   }
   put(graph.outputs(), out.mutable_outputs());
   out.set_origin(graph.origin);
+  if (graph.microbatches > 1) out.set_microbatches(graph.microbatches);
+}
+
+void begin_op(const proto::Op& in, Graph& graph) {
+  if (!proto::Op::Pass_IsValid(in.pass())) fail("'{}' is in an unknown pass", in.name());
+  graph.begin_op(in.name(), in.type(), static_cast<Pass>(in.pass()), in.has_layer() ? in.layer() : -1);
+}
+
+void read_links(const proto::Graph& in, Graph& graph) {
+  for (int id = 0; id < in.tensors_size(); ++id) {
+    const proto::Tensor& tensor = in.tensors(id);
+    if (tensor.has_replaces()) graph.set_replaces(id, tensor.replaces());
+    if (tensor.has_parameter()) graph.set_parameter(id, tensor.parameter());
+  }
+  if (in.has_microbatches()) graph.microbatches = in.microbatches();
+  if (graph.microbatches < 1) fail("it has {} microbatches", graph.microbatches);
 }
 
 // Building it anew checks every node.
@@ -116,7 +136,7 @@ Graph read_graph(const proto::Graph& in, const SourceAt& source_at) {
       const proto::Node& node = in.nodes(static_cast<int>(graph.nodes().size()));
       for (int op = static_cast<int>(graph.ops().size()); op <= std::min(node.op(), in.ops_size() - 1);
            ++op) {
-        graph.begin_op(in.ops(op).name(), in.ops(op).type());
+        begin_op(in.ops(op), graph);
       }
       graph.add_node(node.primitive(), get(node.inputs()), read_attributes(node));
     }
@@ -124,6 +144,7 @@ Graph read_graph(const proto::Graph& in, const SourceAt& source_at) {
   }
   for (const TensorId output : in.outputs()) graph.add_output(output);
   graph.origin = in.origin();
+  read_links(in, graph);
   return graph;
 }
 
@@ -140,8 +161,11 @@ void write(const Program& program, proto::Program& out) {
       written.set_node(compute->node);
       written.set_in_place(compute->in_place);
     } else {
-      written.set_step(std::string(name_of(instruction.move()->step.kind)));
-      written.set_continues(instruction.move()->continues);
+      const Move& move = *instruction.move();
+      written.set_step(std::string(name_of(move.step.kind)));
+      written.set_continues(move.continues);
+      written.set_overlaps(move.overlaps);
+      if (move.bucket >= 0) written.set_bucket(move.bucket);
     }
     put(instruction.inputs, written.mutable_inputs());
     put(instruction.outputs, written.mutable_outputs());
@@ -166,7 +190,9 @@ void read_graphs(const proto::Plan& in, Plan& plan) {
   };
   plan.graph = read_graph(in.graph(), [&](int id) {
     if (origin_of(id).role == Role::kComputed) fail("one of its sources has no value");
-    return origin_of(id);
+    Tensor source = origin_of(id);
+    source.replaces = source.parameter = -1;
+    return source;
   });
   for (TensorId id = 0; id < std::ssize(plan.graph.tensors()); ++id) {
     if (at(plan.origins, id, "origin") != -1 && type_of(origin_of(id)) != type_of(plan.graph[id]))
@@ -176,6 +202,11 @@ void read_graphs(const proto::Plan& in, Plan& plan) {
                           [&](TensorId id) { return plan.origins[id]; })) {
     fail("its two graphs have different outputs");
   }
+  if (plan.graph.microbatches != plan.imported.microbatches) fail("its two graphs disagree");
+  if (plan.imported.is_training_step() &&
+      (plan.imported.outputs().empty() ||
+       element_count(plan.imported[plan.imported.outputs()[0]].shape) != 1))
+    fail("its training step has no loss");
 }
 
 // What follows from the layouts is worked out again, not trusted.
@@ -205,7 +236,7 @@ Instruction read_instruction(const proto::Instruction& in, const Plan& plan) {
         .cluster = &plan.cluster};
     instruction.action =
         Move{make_step(parse_step_kind(in.step()), layouts.inputs[0], layouts.outputs[0], options),
-             in.continues()};
+             in.continues(), in.overlaps(), in.has_bucket() ? in.bucket() : -1};
   }
   return instruction;
 }
@@ -225,6 +256,61 @@ void read_program(const proto::Program& in, Plan& plan) {
   check_program(plan.graph, program);
 }
 
+using Alternatives = google::protobuf::RepeatedPtrField<proto::Alternative>;
+
+void write(const std::vector<Alternative>& alternatives, Alternatives& out) {
+  for (const Alternative& alternative : alternatives) {
+    proto::Alternative& written = *out.Add();
+    written.set_name(alternative.name);
+    written.set_mesh(alternative.mesh);
+    written.set_recompute(alternative.recompute);
+    written.set_seconds(alternative.seconds);
+    written.set_peak_bytes(alternative.peak_bytes);
+    written.set_fits(alternative.fits);
+  }
+}
+
+std::vector<Alternative> read_alternatives(const Alternatives& in) {
+  std::vector<Alternative> alternatives;
+  alternatives.reserve(in.size());
+  for (const proto::Alternative& one : in)
+    alternatives.push_back(
+        {one.name(), one.mesh(), one.recompute(), one.seconds(), one.peak_bytes(), one.fits()});
+  return alternatives;
+}
+
+void write(const Findings& findings, proto::Plan& out) {
+  out.set_search(findings.search);
+  out.set_gap(findings.gap);
+  for (const std::string& assumption : findings.assumptions) out.add_assumptions(assumption);
+  for (const Explanation& explanation : findings.explanations) {
+    proto::Explanation& written = *out.add_explanations();
+    written.set_subject(explanation.subject);
+    write(explanation.alternatives, *written.mutable_alternatives());
+  }
+  out.set_recompute(findings.recompute);
+  out.set_recipe(findings.recipe);
+  write(findings.recipes, *out.mutable_recipes());
+}
+
+Findings read_findings(const proto::Plan& in) {
+  Findings findings = {in.search(),    in.gap(),    get(in.assumptions()),          {},
+                       in.recompute(), in.recipe(), read_alternatives(in.recipes())};
+  for (const proto::Explanation& explanation : in.explanations())
+    findings.explanations.push_back({explanation.subject(), read_alternatives(explanation.alternatives())});
+  return findings;
+}
+
+// The earliest that can hold the plan, so that older readers open what they can.
+uint32_t version_for(const Plan& plan) {
+  const bool is_scheduled =
+      std::ranges::any_of(plan.program.instructions, [](const Instruction& instruction) {
+        const Move* move = instruction.move();
+        return move != nullptr && (move->overlaps || move->bucket >= 0);
+      });
+  return plan.graph.is_training_step() || is_scheduled || !plan.findings.explanations.empty() ? 2 : 1;
+}
+
 }  // namespace
 
 std::string serialize_plan(const Plan& plan) {
@@ -235,9 +321,7 @@ std::string serialize_plan(const Plan& plan) {
   write(plan.program, *out.mutable_program());
   out.set_cluster(plan.cluster.to_json());
   out.set_memory_limit(plan.memory_limit);
-  out.set_search(plan.findings.search);
-  out.set_gap(plan.findings.gap);
-  for (const std::string& assumption : plan.findings.assumptions) out.add_assumptions(assumption);
+  write(plan.findings, out);
   constexpr size_t kRoomForHeader = 64;
   if (out.ByteSizeLong() > INT_MAX - kRoomForHeader) {
     fail("a plan file holds at most 2 GiB; save the model with its weights as external data");
@@ -245,7 +329,7 @@ std::string serialize_plan(const Plan& plan) {
 
   proto::PlanFile file;
   file.set_format(std::string(kFormat));
-  file.set_version(kVersion);
+  file.set_version(version_for(plan));
   file.set_plan(out.SerializeAsString());
   file.set_crc32(checksum(file.plan()));
   return file.SerializeAsString();
@@ -273,7 +357,7 @@ Plan parse_plan(std::string_view bytes) {
   return within("the plan file is inconsistent", [&] {
     Plan plan{.cluster = Cluster::from_json(in.cluster()), .memory_limit = in.memory_limit()};
     read_graphs(in, plan);
-    plan.findings = {in.search(), in.gap(), get(in.assumptions())};
+    plan.findings = read_findings(in);
     read_program(in.program(), plan);
     return plan;
   });

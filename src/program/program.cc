@@ -119,16 +119,21 @@ class Checker {
     const auto require_carried = [&](BufferId id) {
       require_of(id, schedule.freed_at[id] >= schedule.repeated, "is freed before the next microbatch");
     };
+    std::vector<bool> is_summed(program_.buffers.size());
     for (const auto& [source, home, is_sum] : replacements_of(graph_, program_)) {
       require_of(home, states_[home] != kUnborn, "is never written");
       require_of(home, buffer(home).layout == buffer(source).layout,
                  "does not end in the layout of what it replaces");
       require_of(source, schedule.freed_at[source] >= written_at[home], "is freed before it is replaced");
-      if (is_sum) require_carried(home);
+      if (!is_sum) continue;
+      require_carried(home);
+      require_of(home, home != source && !is_summed[home] && !is_summed[source],
+                 "is not the one next value of a sum");
+      is_summed[source] = is_summed[home] = true;
     }
     for (const BufferId id : program_.sources) {
       const Role role = graph_[buffer(id).tensor].role;
-      if (role != Role::kInput && role != Role::kSum) require_carried(id);
+      if (role != Role::kInput && !is_summed[id]) require_carried(id);
     }
   }
 

@@ -39,8 +39,8 @@ TEST(PlanFile, AnyDamageIsRefused) {
 
 TEST(PlanFile, ALaterVersionIsNamed) {
   std::string bytes = serialize_plan(sample(1));
-  bytes[bytes.find("shardplan") + 10] = 2;
-  EXPECT_THAT(error_of([&] { parse_plan(bytes); }), HasSubstr("format version 2"));
+  bytes[bytes.find("shardplan") + 10] = 3;
+  EXPECT_THAT(error_of([&] { parse_plan(bytes); }), HasSubstr("format version 3"));
 }
 
 TEST(PlanFile, AnInconsistentProgramIsRefused) {
