@@ -1,4 +1,5 @@
 shardplan_layer(executor
-  SOURCES check_redistribution.cc shards.cc simulation.cc sources.cc steps.cc transport.cc verify.cc
+  SOURCES audit.cc check_redistribution.cc difference.cc microbatches.cc shards.cc simulation.cc sources.cc
+          steps.cc training.cc transport.cc verify.cc
   USES program
   PRIVATE glog::glog)

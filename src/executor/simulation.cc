@@ -5,6 +5,7 @@
 
 #include "common/fail.h"
 #include "common/units.h"
+#include "executor/microbatches.h"
 
 namespace shardplan {
 
@@ -41,16 +42,58 @@ std::vector<Shards> run_node(const NodeView& view, const Sharding& sharding,
 }
 
 Simulation::Simulation(const Plan& plan, const Values& sources)
-    : graph_(plan.graph),
+    : plan_(plan),
+      sources_(sources),
+      graph_(plan.graph),
       program_(plan.program),
       buffers_(program_.buffers.size()),
       live_bytes_(program_.mesh.size()) {
+  const Values first = microbatch_of(plan.imported, sources, 0);
+  for (const BufferId id : program_.sources) load(id, first);
+}
+
+void Simulation::load(BufferId source, const Values& values) {
+  const auto& [tensor, layout] = program_.buffers[source];
+  const auto value = values.find(plan_.origins[tensor]);
+  if (value == values.end()) fail("{} has no value", graph_.describe(tensor));
+  require_suits(graph_[tensor], *value->second);
+  store(source, scatter(*value->second, layout, graph_[tensor].element));
+}
+
+// Each device keeps what is stored and its own parts of the sums, and gets new inputs.
+void Simulation::start_microbatch(int64_t index) {
+  std::map<TensorId, Shards> sums;
+  std::vector<BufferId> inputs;
+  for (TensorId id = 0; id < std::ssize(graph_.tensors()); ++id) {
+    const TensorId source = graph_[id].replaces;
+    if (source >= 0 && graph_[source].role == Role::kSum) sums[source] = take(program_.homes[id]);
+  }
+  std::vector<std::pair<BufferId, Shards>> stored;
   for (const BufferId id : program_.sources) {
-    const auto& [tensor, layout] = program_.buffers[id];
-    const auto value = sources.find(plan.origins[tensor]);
-    if (value == sources.end()) fail("{} has no value", graph_.describe(tensor));
-    require_suits(graph_[tensor], *value->second);
-    store(id, scatter(*value->second, layout, graph_[tensor].element));
+    const TensorId tensor = program_.buffers[id].tensor;
+    if (graph_[tensor].role == Role::kInput) {
+      inputs.push_back(id);
+    } else {
+      stored.emplace_back(id, sums.contains(tensor) ? std::move(sums[tensor]) : take(id));
+    }
+  }
+  for (BufferId id = 0; id < std::ssize(buffers_); ++id) {
+    if (!buffers_[id].empty()) take(id);
+  }
+  for (auto& [id, shards] : stored) store(id, std::move(shards));
+  const Values values = microbatch_of(plan_.imported, sources_, index);
+  for (const BufferId id : inputs) load(id, values);
+}
+
+void Simulation::play(const std::function<void(const Instruction&)>& runner) {
+  const std::span<const Instruction> all = program_.instructions;
+  const size_t repeated = repeated_count(graph_, program_);
+  for (int64_t index = 0; index < graph_.microbatches; ++index) {
+    if (index > 0) start_microbatch(index);
+    for (const Instruction& instruction : index + 1 < graph_.microbatches ? all.first(repeated) : all) {
+      runner(instruction);
+      for (const BufferId id : instruction.frees) take(id);
+    }
   }
 }
 
@@ -69,10 +112,6 @@ Shards Simulation::take(BufferId buffer) {
   for (size_t position = 0; position < shards.size(); ++position)
     live_bytes_[position] -= shards[position].byte_size();
   return shards;
-}
-
-void Simulation::free(std::span<const BufferId> buffers) {
-  for (const BufferId id : buffers) take(id);
 }
 
 Shards Simulation::move(const Step& step, BufferId input) {
@@ -116,10 +155,7 @@ RunResult execute(const Plan& plan, const Values& sources) {
   const Program& program = plan.program;
   check_program(plan.graph, program);
   Simulation simulation(plan, sources);
-  for (const Instruction& instruction : program.instructions) {
-    simulation.run(instruction);
-    simulation.free(instruction.frees);
-  }
+  simulation.play([&](const Instruction& instruction) { simulation.run(instruction); });
   RunResult result{{}, simulation.peak_bytes(), simulation.received_bytes()};
   for (const BufferId id : program.results)
     result.outputs.push_back(std::make_shared<Array>(simulation.value(id)));
@@ -130,7 +166,8 @@ void require_room(const Graph& graph, int64_t devices, int64_t peak_bytes) {
   double needed = static_cast<double>(devices) * static_cast<double>(peak_bytes);
   for (const auto& whole : {graph.sources(), graph.outputs()}) {
     for (const TensorId id : whole)
-      needed += static_cast<double>(element_count(graph[id].shape) * graph[id].element.bytes());
+      needed += static_cast<double>(element_count(as_given(graph, id).shape)) *
+                static_cast<double>(graph[id].element.bytes());
   }
   const int64_t available = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   if (needed > static_cast<double>(available)) {

@@ -14,9 +14,10 @@ class Simulation {
  public:
   Simulation(const Plan& plan, const Values& sources);
 
+  // Hands each instruction to `runner` as often as the program runs it, and then does its frees.
+  void play(const std::function<void(const Instruction&)>& runner);
   // Does all but its frees.
   void run(const Instruction& instruction);
-  void free(std::span<const BufferId> buffers);
 
   const Shards& shards(BufferId buffer) const { return buffers_[buffer]; }
   Array value(BufferId buffer) const;
@@ -24,10 +25,14 @@ class Simulation {
   int64_t received_bytes() const { return transport_.received_bytes(); }
 
  private:
+  void load(BufferId source, const Values& values);
+  void start_microbatch(int64_t index);
   void store(BufferId buffer, Shards shards);
   Shards take(BufferId buffer);
   Shards move(const Step& step, BufferId input);
 
+  const Plan& plan_;
+  const Values& sources_;
   const Graph& graph_;
   const Program& program_;
   std::vector<Shards> buffers_;

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "common/fail.h"
+#include "executor/microbatches.h"
 #include "shardplan/executor/executor.h"
 #include "shardplan/graph/external.h"
 #include "shardplan/layout/names.h"
@@ -80,10 +81,12 @@ Value draw(const Tensor& tensor, int64_t limit, uint64_t seed) {
 bool indices_are_in_range(const Graph& graph, const Values& values) {
   std::vector<TensorId> rows;
   for (const Node& node : graph.nodes()) {
-    if (looks_up(node) || scatters(node)) rows.push_back(node.outputs[0]);
+    if (graph.pass_of(node) == Pass::kForward && (looks_up(node) || scatters(node)))
+      rows.push_back(node.outputs[0]);
   }
   try {
-    evaluate(graph, rows, values);
+    for (int64_t index = 0; index < graph.microbatches; ++index)
+      evaluate(graph, rows, microbatch_of(graph, values, index));
     return true;
   } catch (const Failure&) {
     return false;
@@ -93,7 +96,7 @@ bool indices_are_in_range(const Graph& graph, const Values& values) {
 void draw_all(const Graph& graph, uint64_t seed, Sources& sources) {
   std::vector<IndexUse> uses = index_uses(graph);
   const auto redraw = [&](TensorId id) {
-    sources.values[id] = draw(graph[id], uses[id].limit, seed * uses.size() + id);
+    sources.values[id] = draw(as_given(graph, id), uses[id].limit, seed * uses.size() + id);
   };
   std::ranges::for_each(sources.seeded, redraw);
   // Where arithmetic turns them into indices, try ever smaller ones.
@@ -107,6 +110,17 @@ void draw_all(const Graph& graph, uint64_t seed, Sources& sources) {
   }
 }
 
+// What training starts from: a parameter widened, or else zeros.
+Value starting_value(const Tensor& tensor, const Values& values) {
+  auto value = std::make_shared<Array>(tensor.dtype(), tensor.shape);
+  if (tensor.role == Role::kMasterWeights && values.contains(tensor.parameter)) {
+    kernels::cast(*values.at(tensor.parameter), *value);
+  } else {
+    std::fill_n(value->bytes(), value->byte_size(), std::byte{0});
+  }
+  return value;
+}
+
 }  // namespace
 
 void require_weights(const Graph& graph, const NamedValues& given) {
@@ -117,13 +131,15 @@ void require_weights(const Graph& graph, const NamedValues& given) {
 
 void require_suitable(const Graph& graph, const NamedValues& given) {
   std::vector<std::string_view> names;
-  std::vector<const Tensor*> tensors;
+  std::vector<TensorId> ids;
   for (const TensorId id : graph.sources()) {
-    if (!graph[id].internal) names.push_back(tensors.emplace_back(&graph[id])->name);
+    if (!graph[id].internal) names.push_back(graph[ids.emplace_back(id)].name);
   }
   for (const auto& [name, value] : given) {
-    const Tensor& tensor = *tensors[find_name("input", name, names)];
-    require_suits(tensor, *value);
+    const TensorId id = ids[find_name("input", name, names)];
+    const Tensor& tensor = graph[id];
+    if (tensor.role == Role::kSum) fail("'{}' starts from zeros at each step, so it cannot be given", name);
+    require_suits_source(graph, id, *value);
     if (tensor.role == Role::kConstant && tensor.value &&
         !std::equal(value->bytes(), value->bytes() + value->byte_size(), tensor.value->bytes())) {
       fail("'{}' is a constant of this graph, so it cannot be given another value", name);
@@ -134,17 +150,22 @@ void require_suitable(const Graph& graph, const NamedValues& given) {
 Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t seed) {
   require_suitable(graph, given);
   Sources sources;
+  std::vector<TensorId> started;
   for (const TensorId id : graph.sources()) {
     const Tensor& tensor = graph[id];
     if (const auto value = given.find(tensor.name); value != given.end() && !tensor.internal) {
       sources.values[id] = value->second;
     } else if (tensor.value || tensor.external) {
       sources.values[id] = tensor.value ? tensor.value : read_external(tensor);
+    } else if (tensor.role == Role::kOptimizerState || tensor.role == Role::kMasterWeights ||
+               tensor.role == Role::kSum) {
+      started.push_back(id);
     } else {
       sources.seeded.push_back(id);
     }
   }
   draw_all(graph, seed, sources);
+  for (const TensorId id : started) sources.values[id] = starting_value(graph[id], sources.values);
   return sources;
 }
 

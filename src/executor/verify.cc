@@ -1,161 +1,154 @@
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <random>
 
 #include "common/fail.h"
-#include "executor/simulation.h"
-#include "shardplan/layout/notation.h"
+#include "executor/audit.h"
+#include "executor/difference.h"
+#include "executor/microbatches.h"
+#include "shardplan/executor/training.h"
 
 namespace shardplan {
 namespace {
 
-// The share of a sum's size by which adding in another order may change it.
-double rounding_of(DType dtype) {
-  switch (dtype) {
-    case DType::kFloat64:
-      return 1e-12;
-    case DType::kFloat32:
-      return 1e-5;
-    case DType::kFloat16:
-      return 2e-3;
-    default:
-      return 1.6e-2;
+std::string mismatch_of(const Graph& graph, size_t output, std::string_view how) {
+  return fmt::format("output {} differs from the unsharded run ({})", graph.describe(graph.outputs()[output]),
+                     how);
+}
+
+// Root mean squares. Elements that are not finite must be equal, and then do not count.
+double distance(const Array& a, const Array& b) {
+  const std::vector<double> xs = a.to_doubles(), ys = b.to_doubles();
+  double squares = 0;
+  for (size_t i = 0; i < xs.size(); ++i) {
+    if (xs[i] != ys[i] && !(std::isnan(xs[i]) && std::isnan(ys[i])))
+      squares += (xs[i] - ys[i]) * (xs[i] - ys[i]);
   }
+  return std::isnan(squares) ? INFINITY : std::sqrt(squares / std::max<double>(1, xs.size()));
 }
 
-double largest_finite(const Array& array) {
-  double largest = 0;
-  if (!is_float(array.dtype())) return largest;
-  for (const double x : array.to_doubles()) {
-    if (std::isfinite(x)) largest = std::max(largest, std::abs(x));
-  }
-  return largest;
+double magnitude_of(const Array& array) {
+  double squares = 0;
+  for (const double x : array.to_doubles()) squares += std::isfinite(x) ? x * x : 0;
+  return std::sqrt(squares / std::max<double>(1, array.size()));
 }
 
-std::string index_of(int64_t element, const Shape& shape) {
-  Shape index = row_major_strides(shape);
-  for (size_t dim = 0; dim < shape.size(); ++dim) index[dim] = element / index[dim] % shape[dim];
-  return to_string(index);
-}
-
-// Describes the first element that is off. Floats may be off by the rounding of their own size plus `scale`.
-std::optional<std::string> difference(const Array& got, const Array& expected, double scale) {
-  if (got.size() == 0 || std::memcmp(got.bytes(), expected.bytes(), got.byte_size()) == 0)
-    return std::nullopt;
-  const auto first = [&](const auto& a, const auto& b, const auto& agree) -> std::optional<std::string> {
-    const auto [x, y] = std::ranges::mismatch(a, b, agree);
-    if (x == a.end()) return std::nullopt;
-    return fmt::format("element {} is {}, but should be {}", index_of(x - a.begin(), got.shape()), *x, *y);
-  };
-  if (!is_float(got.dtype())) return first(got.to_integers(), expected.to_integers(), std::equal_to());
-  const double rounding = rounding_of(got.dtype());
-  return first(got.to_doubles(), expected.to_doubles(), [&](double x, double y) {
-    if (!std::isfinite(x) || !std::isfinite(y)) return x == y || (std::isnan(x) && std::isnan(y));
-    return std::abs(x - y) <= rounding * (std::abs(y) + scale);
-  });
-}
-
-// Checks each instruction against the unsharded op on the very inputs that the devices had, so that no error
-// is carried from one to the next.
-class Auditor {
+// How much rounding moves a gradient depends on the model: one that is zero in theory is all rounding. So
+// that is measured, by running the reference again on parameters that are off by a rounding.
+class StepVerifier {
  public:
-  Auditor(const Plan& plan, const Values& sources)
+  StepVerifier(const Plan& plan, const Values& sources, const RunResult& run)
       : plan_(plan),
-        graph_(plan.graph),
-        program_(plan.program),
+        graph_(plan.imported),
         sources_(sources),
-        simulation_(plan, sources) {}
+        run_(run),
+        expected_(run_unsharded(graph_, sources)) {
+    for (const Node& node : graph_.nodes()) {
+      const DType dtype = graph_[node.outputs[0]].dtype();
+      if (graph_.pass_of(node) == Pass::kBackward && is_float(dtype))
+        rounding_ = std::max(rounding_, rounding_of(dtype));
+    }
+  }
 
-  void run(const RunResult& earlier) {
-    for (const BufferId id : program_.sources)
-      require(id, *sources_.at(plan_.origins[program_.buffers[id].tensor]), 0, "arriving");
-    for (const Instruction& instruction : program_.instructions) audit(instruction);
-    for (size_t i = 0; i < program_.results.size(); ++i)
-      require(program_.results[i], *earlier.outputs[i], 0, "leaving");
+  void run() const {
+    check_gradients();
+    check_update();
   }
 
  private:
-  // The largest addend, or 0 where nothing is added.
-  double addends_of(BufferId id) const {
-    const TensorLayout& layout = program_.buffers[id].layout;
+  static constexpr int kTrials = 4;
+  static constexpr double kMargin = 4;  // Over what a trial moved.
+
+  struct Miss {
+    size_t output;
+    double distance;
+    double size;
+  };
+
+  const Tensor& output(size_t index) const { return graph_[graph_.outputs()[index]]; }
+
+  Values shaken(uint64_t seed) const {
+    std::mt19937_64 random(seed);
+    Values values = sources_;
+    for (size_t i = 0; i < expected_.size(); ++i) {
+      if (output(i).parameter < 0 || output(i).replaces >= 0) continue;
+      Value& value = values.at(output(i).parameter);
+      std::vector<double> elements = value->to_doubles();
+      for (double& x : elements) x *= 1 + rounding_ * (static_cast<double>(random() >> 11) * 0x1p-53 - 0.5);
+      value = std::make_shared<Array>(Array::of(value->dtype(), value->shape(), elements));
+    }
+    return values;
+  }
+
+  // And the loss.
+  void check_gradients() const {
+    std::vector<Miss> misses;
     double largest = 0;
-    if (layout.pending().empty() || layout.merge() != Merge::kSum) return largest;
-    for (const Array& shard : simulation_.shards(id)) largest = std::max(largest, largest_finite(shard));
-    return largest * std::sqrt(group_size(layout.pending()));
+    for (size_t i = 0; i < expected_.size(); ++i) {
+      if (output(i).replaces >= 0) continue;
+      const Miss miss = {i, distance(*run_.outputs[i], *expected_[i]), magnitude_of(*expected_[i])};
+      if (miss.distance > rounding_ * miss.size) misses.push_back(miss);
+      if (output(i).parameter >= 0) largest = std::max(largest, miss.size);
+    }
+    // Noise this large could hide a fault.
+    const bool is_doubtful = std::ranges::any_of(misses, [&](const Miss& miss) {
+      return miss.distance > std::max(miss.size / 4, rounding_ * largest);
+    });
+    for (int trial = 0; trial < kTrials && !misses.empty(); ++trial) {
+      const std::vector<Value> moved = run_unsharded(graph_, shaken(trial));
+      std::erase_if(misses, [&](const Miss& miss) {
+        const double noise = distance(*moved[miss.output], *expected_[miss.output]);
+        return std::isfinite(noise) && miss.distance <= rounding_ * miss.size + kMargin * noise;
+      });
+    }
+    if (!misses.empty()) {
+      const Miss& miss = misses.front();
+      reject(miss.output, fmt::format("its elements are about {:.3g} in size, and off by about {:.3g}",
+                                      miss.size, miss.distance));
+    }
+    if (is_doubtful) audit(plan_, sources_, run_);
   }
 
-  static bool adds_up(const Node& node) {
-    const Signature& signature = node.signatures.front();
-    return signature.merge == Merge::kSum && std::ranges::any_of(signature.factors, [](const Factor& factor) {
-             return factor.kind == FactorKind::kReduced || factor.kind == FactorKind::kScanned;
-           });
-  }
-
-  void require(BufferId id, const Array& expected, double scale, const std::string& when) const {
-    const Buffer& buffer = program_.buffers[id];
-    if (const auto off = difference(simulation_.value(id), expected, std::max(scale, addends_of(id)))) {
-      throw Failure(fmt::format("{} in {} is wrong after {}: {}", graph_.describe(buffer.tensor),
-                                to_string(buffer.layout), when, *off));
+  // Adam magnifies the rounding of gradients near 0, so the reference updates from the run's own.
+  void check_update() const {
+    Values given = microbatch_of(graph_, sources_, graph_.microbatches - 1);
+    for (size_t i = 0; i < expected_.size(); ++i) {
+      if (output(i).replaces < 0) given[graph_.outputs()[i]] = run_.outputs[i];
+    }
+    const std::vector<Value> updated = evaluate(graph_, graph_.outputs(), given);
+    for (size_t i = 0; i < updated.size(); ++i) {
+      if (const auto off = difference(*run_.outputs[i], *updated[i])) reject(i, *off);
     }
   }
 
-  // What the imported graph makes of these inputs, so that a wrong rewrite cannot pass for rounding.
-  std::vector<Value> as_imported(const Node& node, const std::vector<Value>& inputs) const {
-    Values given = sources_;
-    std::vector<TensorId> wanted;
-    for (size_t i = 0; i < inputs.size(); ++i) given[plan_.origins[node.inputs[i]]] = inputs[i];
-    for (const TensorId output : node.outputs) wanted.push_back(plan_.origins[output]);
-    return std::ranges::min(wanted) < 0 ? evaluate_node(graph_, node, inputs)
-                                        : evaluate(plan_.imported, wanted, given);
-  }
-
-  void audit(const Instruction& instruction) {
-    std::vector<Value> values;
-    double scale = 0, term = 1;
-    for (const BufferId id : instruction.inputs) {
-      const Array& value = *values.emplace_back(std::make_shared<Array>(simulation_.value(id)));
-      if (is_float(value.dtype())) term *= largest_finite(value);
-      scale = std::max(scale, addends_of(id));
-    }
-    simulation_.run(instruction);
-    if (const Move* move = instruction.move()) {
-      require(instruction.outputs[0], *values[0], scale, fmt::format("its {}", name_of(move->step.kind)));
-    } else {
-      const Node& node = graph_.nodes()[instruction.compute()->node];
-      values = as_imported(node, values);
-      if (node.primitive->name == "Attention") scale = largest_finite(*values[0]);
-      if (adds_up(node)) scale = std::max({scale, term, largest_finite(*values[0])});
-      for (size_t i = 0; i < values.size(); ++i)
-        require(instruction.outputs[i], *values[i], scale, graph_.ops()[node.op].label());
-    }
-    simulation_.free(instruction.frees);
+  // Names the instruction at fault, if one is.
+  [[noreturn]] void reject(size_t index, std::string_view how) const {
+    const std::string message = mismatch_of(graph_, index, how);
+    within(message, [&] { audit(plan_, sources_, run_); });
+    throw Failure(message);
   }
 
   const Plan& plan_;
   const Graph& graph_;
-  const Program& program_;
   const Values& sources_;
-  Simulation simulation_;
+  const RunResult& run_;
+  std::vector<Value> expected_;
+  double rounding_ = rounding_of(DType::kFloat64);  // Of the narrowest floats in the backward pass.
 };
 
 }  // namespace
 
 std::optional<std::string> verify(const Plan& plan, const Values& sources, const RunResult& run) {
-  const Graph& graph = plan.imported;
-  const std::vector<Value> expected = evaluate(graph, graph.outputs(), sources);
+  if (plan.imported.is_training_step()) {
+    StepVerifier(plan, sources, run).run();
+    return std::nullopt;
+  }
+  const std::vector<Value> expected = run_unsharded(plan.imported, sources);
   for (size_t i = 0; i < expected.size(); ++i) {
-    // Elements near 0 carry the rounding of the larger terms that they came from, but one outlier excuses
-    // nothing.
-    std::vector<double> sizes =
-        is_float(expected[i]->dtype()) ? expected[i]->to_doubles() : std::vector<double>();
-    std::erase_if(sizes, [](double x) { return !std::isfinite(x); });
-    const auto middle = sizes.begin() + std::ssize(sizes) / 2;
-    std::ranges::nth_element(sizes, middle, {}, [](double x) { return std::abs(x); });
-    const auto off = difference(*run.outputs[i], *expected[i], sizes.empty() ? 0 : 2 * std::abs(*middle));
+    const auto off = difference(*run.outputs[i], *expected[i]);
     if (!off) continue;
-    const std::string how = fmt::format("output {} differs from the unsharded run ({})",
-                                        graph.describe(graph.outputs()[i]), *off);
-    within(how, [&] { Auditor(plan, sources).run(run); });
+    const std::string how = mismatch_of(plan.imported, i, *off);
+    within(how, [&] { audit(plan, sources, run); });
     return how;
   }
   return std::nullopt;

@@ -21,6 +21,9 @@ void require_weights(const Graph& graph, const NamedValues& given);
 // Each source's value is the given one, or else the stored one, or else is drawn from the seed. Drawn
 // integers that serve as indices are in range. Throws Error if a value does not suit its tensor, or weights
 // are missing.
+//
+// In a training step, master weights start as their parameter and other state as zeros. With N microbatches,
+// the value of each input has a leading dimension of N.
 Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t seed = 0);
 
 struct RunResult {
@@ -42,6 +45,9 @@ void require_room(const Graph& graph, int64_t devices, int64_t peak_bytes);
 // Compares a run with the imported graph, unsharded. Throws Failure, naming the first thing that is wrong, on
 // a mismatch. If every instruction is right to within rounding but the graph magnifies it, as a near tie can,
 // this says how an output differs. Otherwise it returns nothing.
+//
+// In a training step, the loss and each gradient must be as near to the reference's as its rounding allows,
+// and the update must be the reference's for those gradients. Nothing is returned, since nothing is excused.
 std::optional<std::string> verify(const Plan& plan, const Values& sources, const RunResult& run);
 
 }  // namespace shardplan
