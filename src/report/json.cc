@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "report/parameters.h"
+#include "report/summary.h"
 #include "shardplan/report/report.h"
 
 namespace shardplan {
@@ -41,7 +43,9 @@ void add_communication(const Plan& plan, const Forecast& forecast, Notation nota
                                                  {"received", step.received},
                                                  {"received_bytes", cost.received_bytes},
                                                  {"seconds", cost.seconds},
+                                                 {"overlaps", move->overlaps},
                                                  {"layout", to_string(step.to, notation)}});
+      if (move->bucket >= 0) redistributions.back()["steps"].back()["bucket"] = move->bucket;
     } else if (cost.collective) {
       const Compute& compute = *instruction.compute();
       exchanges.push_back({{"node", plan.graph.ops()[plan.graph.nodes()[compute.node].op].name},
@@ -49,6 +53,43 @@ void add_communication(const Plan& plan, const Forecast& forecast, Notation nota
                            {"group", group_size(compute.sharding.peers)},
                            {"received_bytes", cost.received_bytes},
                            {"expected_bytes", cost.expected_bytes}});
+    }
+  }
+}
+
+// The ratio is of its time to that of the plan that was chosen.
+Json json_of(const Alternative& alternative, double chosen_seconds) {
+  return {{"name", alternative.name},
+          {"step_seconds", alternative.seconds},
+          {"ratio", chosen_seconds > 0 ? alternative.seconds / chosen_seconds : 1},
+          {"peak_bytes", alternative.peak_bytes},
+          {"fits", alternative.fits}};
+}
+
+void add_explanations(const Findings& findings, Json& json) {
+  Json& explanations = json["explanations"] = Json::array();
+  for (const auto& [subject, alternatives] : findings.explanations) {
+    explanations.push_back({{"subject", subject}, {"alternatives", Json::array()}});
+    for (const Alternative& alternative : alternatives)
+      explanations.back()["alternatives"].push_back(json_of(alternative, alternatives[0].seconds));
+  }
+}
+
+void add_training(const Plan& plan, const Forecast& forecast, Notation notation, Json& json) {
+  const Findings& findings = plan.findings;
+  json["microbatches"] = plan.graph.microbatches;
+  json["recompute"] = findings.recompute;
+  json["recipe"] = findings.recipe.empty() ? Json() : Json(findings.recipe);
+  Json& recipes = json["recipes"] = Json::array();
+  for (const Alternative& recipe : findings.recipes) {
+    recipes.push_back(json_of(recipe, forecast.seconds));
+    recipes.back().update({{"mesh", recipe.mesh}, {"recompute", recipe.recompute}});
+  }
+  for (const auto& [tensor, buffers] : buffers_by_parameter(plan.graph, plan.program)) {
+    for (const auto& [suffix, id] : {std::pair(":use", buffers.use), std::pair(":state", buffers.state)}) {
+      if (id >= 0)
+        json["layouts"][plan.graph[tensor].name + suffix] =
+            to_string(plan.program.buffers[id].layout, notation);
     }
   }
 }
@@ -65,6 +106,8 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
                {"assumptions", plan.findings.assumptions},
                {"gap", plan.findings.gap},
                {"step_seconds", forecast.seconds},
+               {"compute_seconds", forecast.compute_seconds},
+               {"communication_seconds", forecast.communication_seconds},
                {"peak_bytes", forecast.peak_bytes},
                {"received_bytes", forecast.received_bytes},
                {"expected_received_bytes", forecast.expected_bytes},
@@ -74,11 +117,15 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
     const auto& [id, layout] = plan.program.buffers[home];
     if (!plan.graph[id].internal) json["layouts"][plan.graph[id].name] = to_string(layout, notation);
   }
+  for (const auto& [kind, bytes] : kinds_of(forecast.at_peak)) json["memory"][std::string(kind)] = bytes;
   add_communication(plan, forecast, notation, json);
+  add_explanations(plan.findings, json);
+  if (plan.graph.is_training_step()) add_training(plan, forecast, notation, json);
   if (run != nullptr) {
     json["verified"] = run->verified;
     if (!run->magnified.empty()) json["magnified_rounding"] = run->magnified;
     json["measured"] = {{"peak_bytes", run->peak_bytes}, {"received_bytes", run->received_bytes}};
+    if (!run->losses.empty()) json["losses"] = run->losses;
     json["seeded"] = run->seeded;
     json["files"] = run->files;
   }

@@ -6,7 +6,8 @@
 namespace shardplan {
 
 // The totals, then the stored tensors, then each op with its layouts and each collective with its bytes.
-// In a long plan, repeated layers are folded into one unless `unfolded` is set.
+// In a long plan, repeated layers are folded into one unless `unfolded` is set. A training plan also
+// has its memory by kind, the recipes, and the layouts of each parameter.
 std::string plan_text(const Plan& plan, Notation notation = Notation::kNative, bool unfolded = false);
 
 // What a run adds to a plan's report.
@@ -16,6 +17,7 @@ struct RunRecord {
   std::string magnified;
   int64_t peak_bytes = 0;
   int64_t received_bytes = 0;
+  std::vector<double> losses;  // Of each training step.
   std::vector<std::string> seeded;
   std::map<std::string, std::string> files;  // By output.
 };
