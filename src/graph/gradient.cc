@@ -1,6 +1,7 @@
 #include "shardplan/graph/gradient.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/backward.h"
 #include "graph/derivatives.h"
@@ -46,6 +47,24 @@ bool may_be_pending(const Graph& graph, TensorId id) {
   return std::ranges::count(signature.factors, FactorKind::kReduced, &Factor::kind) > 0;
 }
 
+// Marks the ops whose results the model tests for NaN.
+std::vector<bool> find_guarded(const Graph& graph) {
+  std::vector<bool> guarded(graph.ops().size());
+  for (const Node& node : graph.nodes()) {
+    if (node.primitive != &kApply || node.attributes.text("function") != "IsNaN") continue;
+    if (const int producer = graph[node.inputs[0]].producer; producer >= 0)
+      guarded[graph.nodes()[producer].op] = true;
+  }
+  return guarded;
+}
+
+// Whether it takes the peaks off the rows of a softmax.
+bool subtracts_peak(const Graph& graph, const Node& node) {
+  if (node.inputs.size() != 2) return false;
+  const int producer = graph[node.inputs[1]].producer;
+  return producer >= 0 && graph.nodes()[producer].attributes.flag("detached");
+}
+
 // Makes `into` stand for both Slices, if they cut along one axis in equal steps.
 bool join_slices(Pullback& into, const Pullback& other) {
   Attributes& attributes = into.node.attributes;
@@ -72,6 +91,7 @@ class Differentiator {
         loss_(loss),
         sources_(sources),
         path_(find_path(graph, loss, sources)),
+        guarded_(find_guarded(graph)),
         sums_(path_.size()) {
     for (const TensorId source : sources) sums_[source].is_result = true;
   }
@@ -131,6 +151,8 @@ class Differentiator {
     for (const TensorId input : node.inputs) pullback.wanted.push_back(path_[input]);
 
     if (std::ranges::max(pullback.gradients) >= 0) {
+      if (guarded_[node.op] && subtracts_peak(graph_, node))
+        pullback.gradients[0] = unless_masked(pullback.gradients[0], node.inputs[1]);
       if (node.primitive == &kSlice) {
         defer(pullback);
       } else {
@@ -140,6 +162,13 @@ class Differentiator {
     for (const TensorId input : node.inputs) {
       if (--sums_[input].awaited == 0) finish(input);
     }
+  }
+
+  // A row that is masked throughout is NaN, which the model replaces. As in Attention, it passes nothing
+  // back.
+  TensorId unless_masked(TensorId gradient, TensorId peak) {
+    const TensorId lowest = backward_.number(-INFINITY, backward_.dtype(peak));
+    return backward_.only_where(backward_.apply("Greater", {peak, lowest}), gradient);
   }
 
   void defer(const Pullback& slice) {
@@ -193,6 +222,7 @@ class Differentiator {
   TensorId loss_;
   std::span<const TensorId> sources_;
   std::vector<bool> path_;
+  std::vector<bool> guarded_;
   std::vector<Sum> sums_;
   std::set<TensorId> results_;
   int op_ = -1;
