@@ -6,4 +6,7 @@ shardplan_layer(graph
           primitives/reduce.cc primitives/scatter.cc primitives/splice.cc primitives/steps.cc primitives/view.cc
           primitives/window.cc
           rewrite/labels.cc rewrite/region.cc rewrite/rewrite.cc
+          copier.cc fuse.cc primitives/chain.cc primitives/fused.cc
+          training/layers.cc training/loss.cc training/optimizer.cc training/parameters.cc training/recompute.cc
+          training/step.cc
   USES layout kernels)

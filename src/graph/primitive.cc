@@ -46,7 +46,8 @@ std::span<const Primitive* const> all_primitives() {
                                       &kAttentionGradient,
                                       &kExpertsGradient,
                                       &kConvolveGradient,
-                                      &kPoolGradient};
+                                      &kPoolGradient,
+                                      &kFused};
   return kAll;
 }
 

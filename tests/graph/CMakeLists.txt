@@ -1,1 +1,1 @@
-shardplan_test(graph SOURCES gradient_test.cc layer_gradient_test.cc LIBRARIES ${WHOLE_PIPELINE})
+shardplan_test(graph SOURCES fuse_test.cc gradient_test.cc layer_gradient_test.cc training_test.cc LIBRARIES ${WHOLE_PIPELINE})

@@ -106,7 +106,9 @@ void check_op(const std::string& op, const std::string& inputs, const std::strin
 
 TEST(Gradient, EveryPrimitiveThatReadsFloatsHasOne) {
   for (const Primitive* primitive : all_primitives()) {
-    const bool is_forward = primitive->max_inputs > 0 && !primitive->name.ends_with("Gradient");
+    // Nodes are fused only after they are differentiated.
+    const bool is_forward =
+        primitive->max_inputs > 0 && !primitive->name.ends_with("Gradient") && primitive->name != "Fused";
     EXPECT_EQ(primitive->gradient != nullptr, is_forward) << primitive->name;
   }
 }

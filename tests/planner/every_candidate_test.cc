@@ -2,7 +2,7 @@
 #include "executor/simulation.h"
 #include "op_cases.h"
 #include "planner/catalog.h"
-#include "shardplan/graph/rewrite.h"
+#include "shardplan/graph/fuse.h"
 
 namespace shardplan {
 namespace {
@@ -47,6 +47,13 @@ std::vector<Graph> graphs() {
         continue;
       if (is_float(all[index][forward.outputs[0]].dtype())) all.push_back(backward_of(all[index], forward));
     }
+  }
+  // Fused chains: with two outputs, with a reduction, and linear.
+  for (const std::string& json :
+       {spec("a:bfloat16:3,5 b:bfloat16:5", {node("LayerNormalization", "a b", "x y z")}),
+        spec("a:3,5 b:5 c:3,1", {node("Mean", "a b c", "y")})}) {
+    const Graph written = parse_spec(json);
+    all.emplace_back(fuse(written, std::vector<bool>(written.tensors().size()), true).graph).origin = json;
   }
   return all;
 }

@@ -43,6 +43,8 @@ class TrainingStep {
  private:
   StepOptions options_;
   Graph reference_;
+  Rewritten rewritten_;     // The step of the rewritten model, with nothing recomputed or fused yet.
+  std::vector<bool> kept_;  // Its tensors that must survive.
 };
 
 }  // namespace shardplan

@@ -19,6 +19,7 @@ extern const Primitive kGather;                           // gather.cc
 extern const Primitive kScatter, kScatterAdd;             // scatter.cc
 extern const Primitive kConvolve, kPool;                  // window.cc
 extern const Primitive kConvolveGradient, kPoolGradient;  // window.cc
+extern const Primitive kFused;                            // fused.cc
 
 inline constexpr int kAnyNumber = INT_MAX;
 

@@ -1,4 +1,6 @@
 // Primitives whose output element depends only on its own index.
+#include "graph/primitives/elementwise.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -16,41 +18,15 @@ const kernels::Function& function_of(const NodeView& view) {
   return *function;
 }
 
-Signature broadcasting(const NodeView& view, DType result) {
-  std::vector<Shape> shapes;
-  for (const TensorId input : view.node.inputs) shapes.push_back(view.graph[input].shape);
-  const Shape shape = broadcast(shapes);
-  Signature signature;
-  const Signature::Operand all = signature.add_factors(shape);
-  for (const Shape& own : shapes) {
-    Signature::Operand& operand = signature.inputs.emplace_back(all.end() - std::ssize(own), all.end());
-    for (size_t back = 0; back < own.size(); ++back) {
-      if (own.rbegin()[back] != shape.rbegin()[back]) operand.rbegin()[back].clear();
-    }
-  }
-  signature.add_output(all, {result});
-  return signature;
-}
-
 // Addends can be far larger than their sum, so scaling them up could overflow where the sum would not, and
 // infinities of both signs make NaN. Integers wrap, which is harmless.
-bool is_safe_scale(const Tensor& tensor, bool divides) {
-  if (tensor.role != Role::kConstant || !tensor.value) return false;
-  if (!is_float(tensor.dtype())) return !divides;
-  return std::ranges::all_of(tensor.value->to_doubles(), [&](double x) {
+bool is_safe_scale(const Array* constant, bool divides) {
+  if (constant == nullptr) return false;
+  if (!is_float(constant->dtype())) return !divides;
+  return std::ranges::all_of(constant->to_doubles(), [&](double x) {
     const double factor = std::abs(divides ? 1 / x : x);
     return factor > 0 && factor <= 1;
   });
-}
-
-std::vector<std::vector<int>> linear_groups(const NodeView& view) {
-  const std::string name = view.attributes().text("function");
-  // Two addends in float16 overflow too easily.
-  if ((name == "Add" || name == "Sub") && view.input(0).dtype() != DType::kFloat16) return {{0, 1}};
-  if (name == "Neg") return {{0}};
-  if ((name == "Mul" || name == "Div") && is_safe_scale(view.input(1), name == "Div")) return {{0}};
-  if (name == "Mul" && is_safe_scale(view.input(0), false)) return {{1}};
-  return {};
 }
 
 std::vector<Signature> apply_signature(const NodeView& view) {
@@ -59,9 +35,15 @@ std::vector<Signature> apply_signature(const NodeView& view) {
     fail("it takes {} inputs, not {}", kernels::arity(function), view.node.inputs.size());
   }
   std::vector<DType> dtypes;
-  for (const TensorId input : view.node.inputs) dtypes.push_back(view.graph[input].dtype());
+  std::vector<const Array*> constants;
+  for (const TensorId input : view.node.inputs) {
+    const Tensor& tensor = view.graph[input];
+    dtypes.push_back(tensor.dtype());
+    constants.push_back(tensor.role == Role::kConstant ? tensor.value.get() : nullptr);
+  }
   Signature signature = broadcasting(view, kernels::result_dtype(function, dtypes));
-  signature.linear_groups = linear_groups(view);
+  std::vector<int> linear = linear_operands(view.attributes().text("function"), dtypes[0], constants);
+  if (!linear.empty()) signature.linear_groups = {std::move(linear)};
   return {signature};
 }
 
@@ -156,6 +138,32 @@ Tensors cast_gradient(const Pullback& pullback) {
 }
 
 }  // namespace
+
+Signature broadcasting(const NodeView& view, DType result) {
+  std::vector<Shape> shapes;
+  for (const TensorId input : view.node.inputs) shapes.push_back(view.graph[input].shape);
+  const Shape shape = broadcast(shapes);
+  Signature signature;
+  const Signature::Operand all = signature.add_factors(shape);
+  for (const Shape& own : shapes) {
+    Signature::Operand& operand = signature.inputs.emplace_back(all.end() - std::ssize(own), all.end());
+    for (size_t back = 0; back < own.size(); ++back) {
+      if (own.rbegin()[back] != shape.rbegin()[back]) operand.rbegin()[back].clear();
+    }
+  }
+  signature.add_output(all, {result});
+  return signature;
+}
+
+std::vector<int> linear_operands(std::string_view function, DType dtype,
+                                 std::span<const Array* const> constants) {
+  // Two addends in float16 overflow too easily.
+  if ((function == "Add" || function == "Sub") && dtype != DType::kFloat16) return {0, 1};
+  if (function == "Neg") return {0};
+  if ((function == "Mul" || function == "Div") && is_safe_scale(constants[1], function == "Div")) return {0};
+  if (function == "Mul" && is_safe_scale(constants[0], false)) return {1};
+  return {};
+}
 
 const Primitive kApply = {
     .name = "Apply",

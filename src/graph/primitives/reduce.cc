@@ -3,6 +3,7 @@
 
 #include "graph/backward.h"
 #include "graph/primitives/all.h"
+#include "graph/primitives/elementwise.h"
 
 namespace shardplan::primitives {
 namespace {
@@ -10,26 +11,10 @@ namespace {
 Merge merge_of(const NodeView& view) { return parse_merge(view.attributes().text("merge")); }
 
 std::vector<Signature> reduce_signature(const NodeView& view) {
-  const Tensor& input = view.input(0);
-  Signature signature;
-  signature.merge = merge_of(view);
-  if (signature.merge > Merge::kMin) fail("it cannot reduce by {}", name_of(signature.merge));
-  if (signature.merge < Merge::kMax) require_numbers(input);
-  signature.inputs = {signature.add_factors(input.shape)};
+  Signature signature = broadcasting(view, view.input(0).dtype());
   signature.linear_groups = {{0}};
-  for (const int64_t axis : view.attributes().integers("axes")) {
-    signature.factors[normalize_axis(axis, input.shape.size())].kind = FactorKind::kReduced;
-  }
-  Signature::Operand output;
-  for (int dim = 0; dim < std::ssize(input.shape); ++dim) {
-    if (signature.factors[dim].kind == FactorKind::kParallel) {
-      output.push_back({dim});
-    } else if (view.attributes().flag("keepdims")) {
-      output.emplace_back();
-    }
-  }
-  signature.add_output(output, input.element);
-  return {signature};
+  reduce_output(view.attributes(), signature);
+  return {std::move(signature)};
 }
 
 void reduce_kernel(const Call& call) {
@@ -128,6 +113,24 @@ Tensors cumsum_gradient(const Pullback& pullback) {
 }
 
 }  // namespace
+
+void reduce_output(const Attributes& attributes, Signature& signature) {
+  signature.merge = parse_merge(attributes.text("merge"));
+  if (signature.merge > Merge::kMin) fail("it cannot reduce by {}", name_of(signature.merge));
+  if (signature.merge < Merge::kMax) require_numbers({.element = signature.output_elements[0]});
+  for (const int64_t axis : attributes.integers("axes")) {
+    signature.factors[normalize_axis(axis, signature.factors.size())].kind = FactorKind::kReduced;
+  }
+  Signature::Operand& output = signature.outputs[0];
+  output.clear();
+  for (int dim = 0; dim < std::ssize(signature.factors); ++dim) {
+    if (signature.factors[dim].kind == FactorKind::kParallel) {
+      output.push_back({dim});
+    } else if (attributes.flag("keepdims")) {
+      output.emplace_back();
+    }
+  }
+}
 
 const Primitive kReduce = {
     .name = "Reduce", .signatures = reduce_signature, .kernel = reduce_kernel, .gradient = reduce_gradient};

@@ -1,0 +1,62 @@
+#include "graph/training/parameters.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+
+#include "graph/primitives/all.h"
+
+namespace shardplan {
+namespace {
+
+using namespace primitives;
+
+bool is_named_as_statistic(const std::string& name) {
+  constexpr std::array kWords = {"running_mean", "running_var", "moving_mean", "moving_var"};
+  return std::ranges::any_of(kWords, [&](const char* word) { return name.find(word) != std::string::npos; });
+}
+
+// The parameter that is this node's mean or variance, or else some other tensor, or -1. BatchNormalization
+// computes sqrt(variance + epsilon) and bias - mean * scale.
+TensorId statistic_behind(const Graph& graph, const Node& node) {
+  if (node.primitive != &kApply || graph.ops()[node.op].type != "BatchNormalization") return -1;
+  const std::string function = node.attributes.text("function");
+  if (function != "Sqrt" && function != "Sub") return -1;
+  const auto producer = [&](TensorId id) {
+    return graph[id].producer < 0 ? nullptr : &graph.nodes()[graph[id].producer];
+  };
+  TensorId id = node.inputs.back();
+  for (const Node* before = producer(id); before != nullptr; before = producer(id)) {
+    if (before->op != node.op && before->primitive != &kCast && before->primitive != &kReshape) break;
+    id = before->inputs.front();
+  }
+  return id;
+}
+
+}  // namespace
+
+std::vector<bool> trainable(const Graph& model, const std::vector<std::string>& frozen) {
+  std::vector<TensorId> parameters = model.sources();
+  std::erase_if(parameters, [&](TensorId id) { return model[id].role != Role::kParameter; });
+  std::vector<bool> marks(model.tensors().size());
+  for (const TensorId id : parameters) {
+    const Tensor& tensor = model[id];
+    marks[id] = is_float(tensor.dtype()) && !tensor.shape.empty() && !is_named_as_statistic(tensor.name);
+  }
+  for (const Node& node : model.nodes()) {
+    if (const TensorId id = statistic_behind(model, node); id >= 0) marks[id] = false;
+  }
+  for (const std::string& glob : frozen) {
+    bool matched = false;
+    for (const TensorId id : parameters) {
+      if (glob != model[id].name && fnmatch(glob.c_str(), model[id].name.c_str(), 0) != 0) continue;
+      marks[id] = false;
+      matched = true;
+    }
+    if (!matched) fail("--freeze '{}' matches no parameter", glob);
+  }
+  return marks;
+}
+
+}  // namespace shardplan
