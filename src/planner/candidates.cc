@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "planner/enumerate.h"
+#include "planner/recipes.h"
 
 namespace shardplan {
 namespace {
@@ -79,7 +80,9 @@ class Spreader {
         match_all_pins(index);
       }
     }
-    for (const auto& [id, layout] : pins_.tensors) offer(id, layout);
+    for (const auto* layouts : {&pins_.tensors, &pins_.uses}) {
+      for (const auto& [id, layout] : *layouts) offer(id, layout);
+    }
     for (const auto& [read, layout] : pins_.detours) offer(read.second, layout);
     for (; !open_.empty(); open_.pop_front()) {
       const auto [tensor, layout] = open_.front();
@@ -129,9 +132,7 @@ class Spreader {
   }
 
   void take(int index, size_t operand, LayoutId layout) {
-    const Candidates& base = *base_[index];
-    const Port* port =
-        operand < base.inputs.size() ? base.inputs[operand] : base.outputs[operand - base.inputs.size()];
+    const Port* port = base_[index]->port(operand);
     if (pins_.nodes.contains(index) || derived_[index].size() >= kMostDerived ||
         std::ranges::binary_search(port->distinct->layouts, layout)) {
       return;
@@ -191,6 +192,7 @@ std::vector<const Candidates*> choose_candidates(Catalog& catalog, Pins& pins,
     if (pins.nodes.contains(index)) continue;
     if (!extra.empty()) derived[index].push_back(extra[index]);
     chosen[index] = catalog.with(graph.nodes()[index], chosen[index], derived[index]);
+    if (pins.recipe) chosen[index] = pins.recipe->narrow(index, chosen[index]);
   }
   return chosen;
 }

@@ -30,14 +30,14 @@ std::vector<std::optional<Merge>> passable(const Signature& signature,
 
 Catalog::Catalog(const Graph& graph, const Factorings& factorings, Mesh mesh, const Cluster& cluster,
                  bool portable)
-    : graph_(graph),
-      factorings_(factorings),
+    : graph_(&graph),
+      factorings_(&factorings),
       mesh_(std::move(mesh)),
       cluster_(cluster),
       portable_(portable) {}
 
-RedistributeOptions Catalog::options_for(TensorId tensor) const {
-  return {.portable = portable_, .element_bytes = graph_[tensor].element.bytes(), .cluster = &cluster_};
+RedistributeOptions Catalog::options_for(int64_t element_bytes) const {
+  return {.portable = portable_, .element_bytes = element_bytes, .cluster = &cluster_};
 }
 
 LayoutId Catalog::id_of(const TensorLayout& layout) {
@@ -88,8 +88,8 @@ Catalog::Key Catalog::key_of(const Node& node) const {
   }
   for (const auto* tensors : {&node.inputs, &node.outputs}) {
     for (const TensorId id : *tensors) {
-      append(key, graph_[id].shape);
-      key.insert(key.end(), {static_cast<int64_t>(graph_[id].dtype()), graph_[id].element.bytes()});
+      append(key, graph()[id].shape);
+      key.insert(key.end(), {static_cast<int64_t>(graph()[id].dtype()), graph()[id].element.bytes()});
     }
   }
   return key;
@@ -110,7 +110,7 @@ Candidates Catalog::collect(const Node& node, std::vector<Sharding> shardings) {
   for (Sharding& sharding : shardings) {
     const auto [ids, is_new] = seen.insert(ids_of(sharding));
     if (!is_new) continue;
-    const Cost cost = cost_of({graph_, node}, sharding, cluster_);
+    const Cost cost = cost_of({graph(), node}, sharding, cluster_);
     if (portable_ && cost.collective == StepKind::kExchange) continue;
     for (size_t operand = 0; operand < by_operand.size(); ++operand)
       by_operand[operand].push_back((*ids)[operand]);
@@ -128,7 +128,7 @@ const Candidates* Catalog::candidates(const Node& node, const std::vector<std::o
   std::vector<Freedom> freedoms;
   for (const Signature& signature : node.signatures) {
     const Freedom& freedom = freedoms.emplace_back(
-        Freedom{{}, mesh_.device_axes(), factorings_.of(node, signature), passable(signature, pending)});
+        Freedom{{}, mesh_.device_axes(), factorings_->of(node, signature), passable(signature, pending)});
     for (const Arrangement& pieces : freedom.pieces) append(key, pieces.entries());
     for (size_t group = 0; group < freedom.passable.size(); ++group) {
       if (!freedom.passable[group]) continue;
@@ -162,17 +162,23 @@ const Candidates* Catalog::with(const Node& node, const Candidates* base, const 
   return &entry->second;
 }
 
-const std::vector<double>& Catalog::prices(const Port* from, const Port* to, TensorId tensor) {
-  const RedistributeOptions options = options_for(tensor);
-  const auto [entry, is_new] = prices_.try_emplace({from->distinct, to->distinct, options.element_bytes});
+const std::vector<double>& Catalog::prices(const Port* from, const Port* to, int64_t element_bytes) {
+  const auto [entry, is_new] = prices_.try_emplace({from->distinct, to->distinct, element_bytes});
   if (is_new) {
     const auto layouts_of = [&](const Port* side) {
       std::vector<TensorLayout> layouts;
       for (const LayoutId id : side->distinct->layouts) layouts.push_back(layout(id));
       return layouts;
     };
-    entry->second = price_table(layouts_of(from), layouts_of(to), options);
+    entry->second = price_table(layouts_of(from), layouts_of(to), options_for(element_bytes));
   }
+  return entry->second;
+}
+
+const std::vector<Step>& Catalog::steps(LayoutId from, LayoutId to, TensorId tensor) {
+  const int64_t element_bytes = graph()[tensor].element.bytes();
+  const auto [entry, is_new] = steps_.try_emplace({from, to, element_bytes});
+  if (is_new) entry->second = redistribute(layout(from), layout(to), options_for(element_bytes)).steps;
   return entry->second;
 }
 

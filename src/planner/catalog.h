@@ -24,17 +24,32 @@ struct Candidates {
   std::vector<double> seconds;
   std::vector<const Port*> inputs;
   std::vector<const Port*> outputs;
+
+  const Port* port(size_t operand) const {
+    return operand < inputs.size() ? inputs[operand] : outputs[operand - inputs.size()];
+  }
 };
+
+// Of a Node or a Sharding: an input or, after those, an output.
+template <class Sides>
+const auto& operand_of(const Sides& sides, size_t index) {
+  return index < sides.inputs.size() ? sides.inputs[index] : sides.outputs[index - sides.inputs.size()];
+}
 
 // Layouts, candidates and prices on one mesh. Each is made once, so equal layers share them all.
 class Catalog {
  public:
   Catalog(const Graph& graph, const Factorings& factorings, Mesh mesh, const Cluster& cluster, bool portable);
 
-  const Graph& graph() const { return graph_; }
-  const Factorings& factorings() const { return factorings_; }
+  // What has been made so far serves another graph as well.
+  void turn_to(const Graph& graph, const Factorings& factorings) {
+    graph_ = &graph;
+    factorings_ = &factorings;
+  }
+
+  const Graph& graph() const { return *graph_; }
+  const Factorings& factorings() const { return *factorings_; }
   const Mesh& mesh() const { return mesh_; }
-  RedistributeOptions options_for(TensorId tensor) const;
 
   LayoutId id_of(const TensorLayout& layout);
   const TensorLayout& layout(LayoutId id) const { return *layouts_[id]; }
@@ -48,7 +63,8 @@ class Catalog {
   const Candidates* with(const Node& node, const Candidates* base, const std::vector<Sharding>& more);
 
   // Seconds from each distinct layout of one port to each of the other's, row by row.
-  const std::vector<double>& prices(const Port* from, const Port* to, TensorId tensor);
+  const std::vector<double>& prices(const Port* from, const Port* to, int64_t element_bytes);
+  const std::vector<Step>& steps(LayoutId from, LayoutId to, TensorId tensor);
 
  private:
   using Key = std::vector<int64_t>;
@@ -60,12 +76,13 @@ class Catalog {
     }
   };
 
+  RedistributeOptions options_for(int64_t element_bytes) const;
   Key key_of(const Node& node) const;
   std::vector<LayoutId> ids_of(const Sharding& sharding);
   Candidates collect(const Node& node, std::vector<Sharding> shardings);
 
-  const Graph& graph_;
-  const Factorings& factorings_;
+  const Graph* graph_;
+  const Factorings* factorings_;
   Mesh mesh_;
   const Cluster& cluster_;
   bool portable_;
@@ -76,6 +93,7 @@ class Catalog {
   std::unordered_map<Key, Candidates, HashKey> enumerated_;
   std::map<std::pair<const Candidates*, Key>, Candidates> extended_;
   std::map<std::tuple<const Port*, const Port*, int64_t>, std::vector<double>> prices_;
+  std::map<std::tuple<LayoutId, LayoutId, int64_t>, std::vector<Step>> steps_;
 };
 
 }  // namespace shardplan

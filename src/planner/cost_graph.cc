@@ -7,112 +7,214 @@ namespace {
 
 int64_t picoseconds(double seconds) { return static_cast<int64_t>(std::min(seconds * 1e12, kDearest)); }
 
-}  // namespace
+double runs_of(const Graph& graph, int node) {
+  return graph.pass_of(graph.nodes()[node]) == Pass::kUpdate ? 1 : static_cast<double>(graph.microbatches);
+}
 
-std::vector<int64_t> node_costs(const Graph& graph, const Flow& flow, const Event& event) {
-  // A reshape is free unless its input is needed again. Even then a redistribution may give it a buffer to
-  // take.
+// How many times a step pays for the node that an event runs. A reshape is free unless its input is needed
+// again. Even then a redistribution may give it a buffer to take.
+double weight_of_node(const Graph& graph, const Flow& flow, const Event& event) {
   bool in_place = graph.nodes()[event.node].primitive->reinterprets;
   if (in_place) {
     const Copy& read = flow.copies[event.reads[0]];
     for (int at = read.source; at >= 0; at = flow.copies[at].source)
       in_place &= flow.copies[at].last <= read.born;
   }
-  std::vector<int64_t> costs;
-  for (const double seconds : flow.candidates[event.node]->seconds)
-    costs.push_back(in_place ? 0 : picoseconds(seconds));
-  return costs;
+  return in_place ? 0 : runs_of(graph, event.node);
 }
 
-CostGraph::CostGraph(Catalog& catalog, const Flow& flow, bool with_memory)
-    : CostGraph(catalog, flow, with_memory, Deadline()) {}
+void add_to(int64_t& cost, int64_t more) { cost = std::min(cost + more, solver::kForbidden); }
 
-CostGraph::CostGraph(Catalog& catalog, const Flow& flow, bool with_memory, Deadline deadline)
-    : catalog_(catalog), flow_(flow), with_memory_(with_memory) {
+}  // namespace
+
+double least_compute(const Graph& graph, const Flow& flow) {
+  double total = 0;
   for (const Event& event : flow.events) {
-    if (event.node >= 0) problem_.costs.push_back(node_costs(catalog.graph(), flow, event));
+    if (event.node < 0) continue;
+    total += static_cast<double>(picoseconds(weight_of_node(graph, flow, event) *
+                                             std::ranges::min(flow.candidates[event.node]->seconds)));
   }
-  for (const Copy& copy : flow.copies) {
-    if (deadline.has_passed()) return;
-    const Station station = stations_.emplace_back(station_for(copy));
-    if (copy.source >= 0) connect(stations_[copy.source], station, copy.tensor);
-    if (copy.node >= 0 && copy.node != station.node) require_equal(station, {copy.node, copy.port});
-  }
-  if (with_memory) problem_.holds = holds();
+  return total;
 }
 
-std::optional<CostGraph> CostGraph::within(Deadline deadline, Catalog& catalog, const Flow& flow) {
-  CostGraph costs(catalog, flow, false, deadline);
-  if (costs.stations_.size() < flow.copies.size()) return std::nullopt;
-  return costs;
+Peak peak_of(const std::vector<solver::Problem::Hold>& holds, const std::vector<int>& choice) {
+  std::map<int64_t, int64_t> changes;
+  for (const auto& [node, begin, end, bytes] : holds) {
+    changes[begin] += bytes[choice[node]];
+    changes[end] -= bytes[choice[node]];
+  }
+  Peak peak;
+  int64_t live = 0;
+  for (const auto& [time, change] : changes) {
+    if ((live += change) >= peak.bytes) peak = {live, time};
+  }
+  return peak;
+}
+
+CostGraph::CostGraph(Catalog& catalog, const Pins& pins, const Flow& flow, Settings settings)
+    : catalog_(catalog), flow_(flow), settings_(settings), folding_(fold_layers(catalog.graph(), flow)) {
+  std::vector<std::pair<const Candidates*, double>> kinds;
+  for (const Event& event : flow.events) {
+    if (event.node < 0) continue;
+    if (node_for(event.node) == std::ssize(kinds)) kinds.emplace_back(flow.candidates[event.node], 0);
+    kinds[node_for(event.node)].second += weight_of_node(catalog.graph(), flow, event);
+  }
+  for (const auto& [candidates, weight] : kinds) {
+    std::vector<int64_t>& costs = problem_.costs.emplace_back();
+    for (const double seconds : candidates->seconds) costs.push_back(picoseconds(weight * seconds));
+  }
+
+  // In order of appearance, so that nothing depends on where the ports are in memory.
+  std::vector<std::pair<Link, double>> links;
+  std::map<Link, size_t> places;
+  const auto link = [&](const Link& ends, double weight) {
+    const auto [place, is_new] = places.try_emplace(ends, links.size());
+    if (is_new) links.emplace_back(ends, 0);
+    links[place->second].second += weight;
+  };
+  for (const Copy& copy : flow.copies) {
+    const Station station = stations_.emplace_back(station_for(copy));
+    if (copy.source >= 0)
+      link({stations_[copy.source], station, catalog.graph()[copy.tensor].element.bytes()}, weight_of(copy));
+    if (const auto given = dictated(copy); given && *given != station) link({station, *given, 0}, 0);
+  }
+  for (const auto& [ends, weight] : links) {
+    if (settings.deadline.has_passed()) return;
+    connect(ends, weight);
+  }
+  if (pins.taboo) forbid(*pins.taboo);
+  if (settings.with_memory) problem_.holds = holds();
+  is_complete_ = true;
+}
+
+std::optional<CostGraph::Station> CostGraph::dictated(const Copy& copy) const {
+  if (copy.replaces >= 0) return stations_[copy.replaces];
+  return copy.node >= 0 ? std::optional(Station{node_for(copy.node), copy.port}) : std::nullopt;
 }
 
 CostGraph::Station CostGraph::station_for(const Copy& copy) {
-  const bool may_alias = with_memory_ && copy.source >= 0;
-  if (copy.node >= 0 && !may_alias) return {copy.node, copy.port};
+  const Graph& graph = catalog_.graph();
+  // A weight that stays gathered through the step is too large to leave out of any count.
+  const bool is_kept_weight = copy.stage == Stage::kKept && graph[copy.tensor].role == Role::kParameter;
+  const bool may_alias =
+      is_kept_weight || (settings_.with_memory && copy.source >= 0 && copy.replaces < 0 &&
+                         graph.pass_of(graph.nodes()[copy.first_for.node]) != Pass::kUpdate);
+  if (const auto given = dictated(copy); given && !may_alias) return *given;
+  const auto [node, index] = copy.first_for;
+  const auto [entry, is_new] =
+      by_use_.try_emplace({node >= 0 ? node_for(node) : -1 - copy.tensor, index, copy.stage, copy.port});
+  if (!is_new) return entry->second;
   std::vector<LayoutId> layouts;
   for (const LayoutId id : copy.port->distinct->layouts) layouts.insert(layouts.end(), may_alias ? 2 : 1, id);
   problem_.costs.emplace_back(layouts.size(), 0);
-  return {static_cast<int>(problem_.costs.size()) - 1, catalog_.port(layouts), may_alias};
+  return entry->second = {static_cast<int>(problem_.costs.size()) - 1, catalog_.port(layouts), may_alias};
 }
 
-void CostGraph::connect(const Station& from, const Station& to, TensorId tensor) {
-  const auto [entry, is_new] = tables_.try_emplace(
-      {from.port, to.port, catalog_.graph()[tensor].element.bytes(), to.may_alias}, problem_.tables.size());
-  problem_.edges.push_back({from.node, to.node, entry->second});
-  if (!is_new) return;
-  const std::vector<double>& prices = catalog_.prices(from.port, to.port, tensor);
+double CostGraph::weight_of(const Copy& copy) const {
+  const Graph& graph = catalog_.graph();
+  const Tensor& tensor = graph[copy.tensor];
+  const int node = copy.first_for.node;
+  // Nothing is left to hide the update's collectives behind.
+  const bool can_hide = (tensor.role == Role::kParameter || tensor.parameter >= 0) &&
+                        graph.pass_of(graph.nodes()[node]) != Pass::kUpdate;
+  return runs_of(graph, node) * (can_hide ? settings_.exposure : 1);
+}
+
+std::vector<int64_t> CostGraph::table_for(const Link& link, double weight) {
+  const auto& [from, to, element_bytes] = link;
   const size_t rows = from.port->layouts.size(), columns = to.port->layouts.size();
-  int64_t* cell = problem_.tables.emplace_back(rows * columns).data();
+  const double* prices =
+      element_bytes > 0 ? catalog_.prices(from.port, to.port, element_bytes).data() : nullptr;
+  std::vector<int64_t> table(rows * columns);
+  int64_t* cell = table.data();
   for (size_t row = 0; row < rows; ++row) {
-    const double* own = &prices[from.port->place[row] * to.port->distinct->layouts.size()];
+    const size_t first = from.port->place[row] * to.port->distinct->layouts.size();
     for (size_t column = 0; column < columns; ++column) {
       const bool equal = from.port->layouts[row] == to.port->layouts[column];
-      *cell++ = to.may_alias && equal != (column % 2 == 1) ? solver::kForbidden
-                                                           : picoseconds(own[to.port->place[column]]);
+      const bool allowed = prices == nullptr ? equal : !to.may_alias || equal == (column % 2 == 1);
+      *cell++ = !allowed ? solver::kForbidden
+                : equal  ? 0
+                         : picoseconds(weight * prices[first + to.port->place[column]]);
     }
   }
+  return table;
 }
 
-void CostGraph::require_equal(const Station& a, const Station& b) {
-  const auto [entry, is_new] = tables_.try_emplace({a.port, b.port, 0, false}, problem_.tables.size());
-  problem_.edges.push_back({a.node, b.node, entry->second});
-  if (!is_new) return;
-  std::vector<int64_t>& table = problem_.tables.emplace_back();
-  for (const LayoutId row : a.port->layouts) {
-    for (const LayoutId column : b.port->layouts) table.push_back(row == column ? 0 : solver::kForbidden);
+void CostGraph::connect(const Link& link, double weight) {
+  const auto& [from, to, element_bytes] = link;
+  if (from == to && !to.may_alias) return;
+  const auto [entry, is_new] =
+      tables_.try_emplace({from.port, to.port, element_bytes, to.may_alias, weight}, problem_.tables.size());
+  if (is_new) problem_.tables.push_back(table_for(link, weight));
+  if (from.node != to.node) return problem_.edges.push_back({from.node, to.node, entry->second});
+  std::vector<int64_t>& costs = problem_.costs[to.node];
+  for (size_t choice = 0; choice < costs.size(); ++choice)
+    add_to(costs[choice], problem_.tables[entry->second][choice * (costs.size() + 1)]);
+}
+
+void CostGraph::forbid(const Taboo& taboo) {
+  std::vector<Station> watched;
+  if (taboo.node < 0) watched.push_back(stations_[flow_.homes[taboo.tensor]]);
+  for (const int operand : taboo.operands)
+    watched.push_back({node_for(taboo.node), flow_.candidates[taboo.node]->port(operand)});
+  std::vector<int64_t>& costs = problem_.costs[watched[0].node];
+  for (size_t choice = 0; choice < costs.size(); ++choice) {
+    std::vector<TensorLayout> layouts;
+    layouts.reserve(watched.size());
+    for (const Station& station : watched) layouts.push_back(catalog_.layout(station.port->layouts[choice]));
+    if (std::ranges::count(taboo.taken, layouts) > 0) costs[choice] = solver::kForbidden;
   }
 }
 
 std::vector<solver::Problem::Hold> CostGraph::holds() const {
+  // The problem's times are the start, the events at which memory may peak, and the end.
+  std::vector<int64_t> times = {0, 1};
+  for (const bool counts : folding_.may_peak) times.push_back(times.back() + (counts ? 1 : 0));
+  times.push_back(times.back() + 1);
+
   std::vector<solver::Problem::Hold> all;
+  std::map<std::tuple<int, int64_t, int64_t>, size_t> places;
+  const auto hold = [&](const Station& station, int first, int last, int64_t element_bytes,
+                        bool as_alias_too) {
+    const int64_t begin = times[first + 1], end = times[last + 2];
+    if (begin >= end) return;
+    const std::vector<int64_t>& tiles = station.port->tiles;
+    const auto [place, is_new] = places.try_emplace({station.node, begin, end}, all.size());
+    if (is_new) all.push_back({station.node, begin, end, std::vector<int64_t>(tiles.size())});
+    for (size_t choice = 0; choice < tiles.size(); choice += as_alias_too ? 1 : 2)
+      all[place->second].bytes[choice] += tiles[choice] * element_bytes;
+  };
   for (size_t index = 0; index < stations_.size(); ++index) {
     const Copy& copy = flow_.copies[index];
-    const Station& station = stations_[index];
     // An alias costs nothing for as long as any copy that it may stand for is counted.
     int covered = copy.born - 1;
     for (int at = copy.source; at >= 0; at = flow_.copies[at].source)
       covered = std::max(covered, flow_.copies[at].last);
     covered = std::min(covered, copy.last);
-    std::vector<int64_t> bytes = station.port->tiles;
-    for (int64_t& count : bytes) count *= catalog_.graph()[copy.tensor].element.bytes();
-    // Times start at 0, so each is its event's number plus one.
-    if (covered < copy.last) all.push_back({station.node, covered + 2, copy.last + 2, bytes});
-    if (!station.may_alias) continue;
-    for (size_t alias = 1; alias < bytes.size(); alias += 2) bytes[alias] = 0;
-    all.push_back({station.node, copy.born + 1, covered + 2, std::move(bytes)});
+    const int64_t element_bytes = catalog_.graph()[copy.tensor].element.bytes();
+    hold(stations_[index], covered + 1, copy.last, element_bytes, true);
+    if (stations_[index].may_alias) hold(stations_[index], copy.born, covered, element_bytes, false);
   }
   return all;
 }
 
 Decision CostGraph::decode(const std::vector<int>& choice) const {
-  Decision decision{{choice.begin(), choice.begin() + std::ssize(flow_.candidates)}};
+  Decision decision;
+  for (const int kind : folding_.kinds) decision.candidates.push_back(choice[kind]);
   for (size_t index = 0; index < stations_.size(); ++index) {
-    const Copy& copy = flow_.copies[index];
-    const Station station = copy.node >= 0 ? Station{copy.node, copy.port} : stations_[index];
+    const Station station = dictated(flow_.copies[index]).value_or(stations_[index]);
     decision.layouts.push_back(station.port->layouts[choice[station.node]]);
   }
   return decision;
+}
+
+double CostGraph::cost_of(const std::vector<int>& choice) const {
+  double total = 0;
+  for (size_t node = 0; node < choice.size(); ++node)
+    total += static_cast<double>(problem_.costs[node][choice[node]]);
+  for (const auto& [u, v, table] : problem_.edges)
+    total += static_cast<double>(problem_.tables[table][choice[u] * problem_.costs[v].size() + choice[v]]);
+  return total;
 }
 
 }  // namespace shardplan

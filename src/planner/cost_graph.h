@@ -1,7 +1,8 @@
 #pragma once
 
 #include "planner/deadline.h"
-#include "planner/flow.h"
+#include "planner/folding.h"
+#include "planner/lower.h"
 #include "shardplan/solver/problem.h"
 
 namespace shardplan {
@@ -9,8 +10,14 @@ namespace shardplan {
 // Any one cost is capped at nearly three hours, far below what the solver takes for forbidden.
 inline constexpr double kDearest = 1e16;
 
-// Of each candidate of the node that an event runs, in picoseconds.
-std::vector<int64_t> node_costs(const Graph& graph, const Flow& flow, const Event& event);
+// The least that the kernels can take together, in picoseconds.
+double least_compute(const Graph& graph, const Flow& flow);
+
+struct Peak {
+  int64_t bytes = 0;
+  int64_t time = 0;
+};
+Peak peak_of(const std::vector<solver::Problem::Hold>& holds, const std::vector<int>& choice);
 
 // A Flow as a problem for the solver, in picoseconds. Its first nodes are the graph's; the rest are copies.
 //
@@ -19,14 +26,26 @@ std::vector<int64_t> node_costs(const Graph& graph, const Flow& flow, const Even
 // Where memory cannot be told exactly it is counted low, so that the solver's bounds hold for real programs.
 class CostGraph {
  public:
-  CostGraph(Catalog& catalog, const Flow& flow, bool with_memory);
-  // Without memory. Nothing if pricing its edges runs past the deadline.
-  static std::optional<CostGraph> within(Deadline deadline, Catalog& catalog, const Flow& flow);
+  struct Settings {
+    bool with_memory = false;
+    // The share of their time that counts for the collectives on parameters and gradients, which a training
+    // step can hide behind compute.
+    double exposure = 1;
+    Deadline deadline;
+  };
+
+  CostGraph(Catalog& catalog, const Pins& pins, const Flow& flow, Settings settings);
+  // False if pricing its edges ran past the deadline.
+  bool is_complete() const { return is_complete_; }
 
   solver::Problem& problem() { return problem_; }
-  // Without memory, the problem has none of these, and they leave out all that may be an alias.
+  // Without memory, the problem has none of these, and they leave out most of what may be an alias.
   std::vector<solver::Problem::Hold> holds() const;
+  // The problem's node for one of the graph's.
+  int node_for(int node) const { return folding_.kinds[node]; }
+  int graph_nodes() const { return folding_.kinds.empty() ? 0 : std::ranges::max(folding_.kinds) + 1; }
   Decision decode(const std::vector<int>& choice) const;
+  double cost_of(const std::vector<int>& choice) const;
 
  private:
   // A node of the problem, and the layout that each of its choices gives a copy.
@@ -35,19 +54,28 @@ class CostGraph {
     const Port* port;
     // Choices come in pairs: a buffer of its own, then its source's.
     bool may_alias = false;
-  };
 
-  CostGraph(Catalog& catalog, const Flow& flow, bool with_memory, Deadline deadline);
+    auto operator<=>(const Station&) const = default;  // NOLINT(modernize-use-nullptr)
+  };
+  // A redistribution of elements of so many bytes, or with 0, a demand that two layouts be equal.
+  using Link = std::tuple<Station, Station, int64_t>;
+
   Station station_for(const Copy& copy);
-  void connect(const Station& from, const Station& to, TensorId tensor);
-  void require_equal(const Station& a, const Station& b);
+  std::optional<Station> dictated(const Copy& copy) const;
+  double weight_of(const Copy& copy) const;
+  std::vector<int64_t> table_for(const Link& link, double weight);
+  void connect(const Link& link, double weight);
+  void forbid(const Taboo& taboo);
 
   Catalog& catalog_;
   const Flow& flow_;
-  bool with_memory_;
+  Settings settings_;
+  Folding folding_;
   solver::Problem problem_;
   std::vector<Station> stations_;  // By copy.
-  std::map<std::tuple<const Port*, const Port*, int64_t, bool>, int> tables_;
+  std::map<std::tuple<int, int, Stage, const Port*>, Station> by_use_;
+  std::map<std::tuple<const Port*, const Port*, int64_t, bool, double>, int> tables_;
+  bool is_complete_ = false;
 };
 
 }  // namespace shardplan

@@ -1,9 +1,14 @@
 #include "planner/flow.h"
 
 #include <algorithm>
+#include <array>
+
+#include "planner/recipes.h"
 
 namespace shardplan {
 namespace {
+
+using Ports = std::vector<const Port*>;
 
 class Tracer {
  public:
@@ -17,10 +22,13 @@ class Tracer {
     for (const TensorId id : graph_.outputs()) tensors_[id].is_output = true;
     for (int index = 0; index < std::ssize(graph_.nodes()); ++index) {
       const Node& node = graph_.nodes()[index];
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
+      for (int i = 0; i < std::ssize(node.inputs); ++i) {
+        if (first_alike(index, i) != i) continue;
+        TensorState& tensor = tensors_[node.inputs[i]];
         const Port* detour = detour_of(index, node.inputs[i]);
-        if (first_alike(index, i) == i)
-          tensors_[node.inputs[i]].wanted.push_back(detour ? detour : flow_.candidates[index]->inputs[i]);
+        tensor.in(graph_.pass_of(node))
+            .wanted.push_back(detour ? detour : flow_.candidates[index]->inputs[i]);
+        if (tensor.first_read.node < 0) tensor.first_read = {index, i};
       }
     }
   }
@@ -30,44 +38,57 @@ class Tracer {
     for (int index = 0; index < std::ssize(graph_.nodes()); ++index) run_node(index);
     for (const TensorId id : graph_.outputs()) flow_.results.push_back(flow_.homes[id]);
 
-    const auto stay = [&](int copy) { flow_.copies[copy].last = static_cast<int>(flow_.events.size()); };
+    const auto stay = [&](int copy) { flow_.copies[copy].last = now(); };
     std::ranges::for_each(flow_.results, stay);
     for (const int copy : flow_.sources) {
-      if (graph_[flow_.copies[copy].tensor].role != Role::kInput || flow_.copies[copy].last < 0) stay(copy);
+      const TensorId id = flow_.copies[copy].tensor;
+      if (tensors_[id].is_replaced) continue;
+      if (graph_[id].role != Role::kInput || flow_.copies[copy].last < 0) stay(copy);
     }
     return std::move(flow_);
   }
 
  private:
-  struct TensorState {
-    std::vector<const Port*> wanted;  // By each reader.
-    bool is_output = false;
-    bool is_shared = false;
-    int newest = -1;  // The copy from which the next reader takes it.
+  struct Readers {
+    Ports wanted;
+    int copy = -1;  // From which they take it.
   };
 
-  const Port* only(const TensorLayout& layout) { return catalog_.port({catalog_.id_of(layout)}); }
+  struct TensorState {
+    std::array<Readers, 3> passes;
+    Operand first_read;
+    bool is_output = false;
+    bool is_replaced = false;
+    int kept = -1;
 
-  const Port* pin_of(TensorId id) {
-    return pins_.tensors.contains(id) ? only(pins_.tensors.at(id)) : nullptr;
+    Readers& in(Pass pass) { return passes[static_cast<size_t>(pass)]; }
+    Ports wanted(size_t pass_count = 3) const {
+      Ports all;
+      for (size_t pass = 0; pass < pass_count; ++pass)
+        all.insert(all.end(), passes[pass].wanted.begin(), passes[pass].wanted.end());
+      return all;
+    }
+  };
+
+  template <class Layouts, class Key>
+  const Port* pinned(const Layouts& layouts, const Key& key) {
+    const auto found = layouts.find(key);
+    return found == layouts.end() ? nullptr : catalog_.port({catalog_.id_of(found->second)});
   }
 
-  const Port* detour_of(int node, TensorId id) {
-    const auto found = pins_.detours.find({node, id});
-    return found == pins_.detours.end() ? nullptr : only(found->second);
-  }
+  const Port* detour_of(int node, TensorId id) { return pinned(pins_.detours, std::pair(node, id)); }
 
   // A node that takes one tensor twice, always alike, reads it once.
-  size_t first_alike(int index, size_t input) const {
+  int first_alike(int index, int input) const {
     const std::vector<TensorId>& inputs = graph_.nodes()[index].inputs;
-    const std::vector<const Port*>& ports = flow_.candidates[index]->inputs;
-    size_t first = 0;
+    const Ports& ports = flow_.candidates[index]->inputs;
+    int first = 0;
     while (inputs[first] != inputs[input] || ports[first] != ports[input]) ++first;
     return first;
   }
 
   // The layouts of `as_they_are`, if any, and those of all the ports with nothing pending.
-  const Port* union_of(const std::vector<const Port*>& ports, const Port* as_they_are = nullptr) {
+  const Port* union_of(const Ports& ports, const Port* as_they_are = nullptr) {
     const Port*& known = unions_[{ports, as_they_are}];
     if (known != nullptr) return known;
     std::vector<LayoutId> layouts =
@@ -81,67 +102,133 @@ class Tracer {
     return known = catalog_.port(layouts)->distinct;
   }
 
-  int add_copy(TensorId id, const Port* port, int node, int born) {
-    flow_.copies.push_back({id, port, -1, node, born, born});
-    return static_cast<int>(flow_.copies.size()) - 1;
+  // Where a tensor may rest for long: split plainly, or as one of these ports has it.
+  const Port* resting(TensorId id, Ports useful, const Port* as_they_are = nullptr) {
+    useful.push_back(catalog_.plain_port(graph_[id].shape));
+    const Port* all = union_of(useful, as_they_are);
+    return pins_.recipe ? pins_.recipe->narrow_storage(id, all) : all;
   }
 
   int now() const { return static_cast<int>(flow_.events.size()); }
 
-  int redistribute(int source, const Port* port, int node = -1) {
-    const int copy = add_copy(flow_.copies[source].tensor, port, node, now());
-    flow_.copies[copy].source = source;
+  int add(Copy copy) {
+    copy.last = copy.born;
+    flow_.copies.push_back(copy);
+    return static_cast<int>(flow_.copies.size()) - 1;
+  }
+
+  int redistribute(int source, const Port* port, Stage stage, Operand use) {
+    const int copy = add({.tensor = flow_.copies[source].tensor,
+                          .port = port,
+                          .stage = stage,
+                          .first_for = use,
+                          .source = source,
+                          .node = stage == Stage::kRead ? use.node : -1,
+                          .born = now()});
     flow_.copies[source].last = now();
     flow_.events.push_back({-1, {source}, {copy}});
     return copy;
   }
 
   void store(TensorId id) {
-    std::vector<const Port*> useful = tensors_[id].wanted;
-    useful.push_back(catalog_.plain_port(graph_[id].shape));
-    const Port* pin = pin_of(id);
-    flow_.sources.push_back(add_copy(id, pin != nullptr ? pin : union_of(useful), -1, -1));
-    flow_.homes[id] = tensors_[id].newest = flow_.sources.back();
+    const Operand use = tensors_[id].first_read;
+    const Role role = graph_[id].role;
+    const Ports wanted = tensors_[id].wanted();
+    Copy copy{id, pinned(pins_.tensors, id), Stage::kHome, use};
+    const bool is_state = role == Role::kOptimizerState || role == Role::kMasterWeights;
+    if (copy.port == nullptr && is_state && wanted.size() == 1 && union_of(wanted) == wanted[0]->distinct) {
+      // Only its update touches it, so it can do no better than to lie as that takes it.
+      copy.port = flow_.candidates[use.node]->inputs[use.index];
+      copy.node = use.node;
+    } else if (copy.port == nullptr) {
+      copy.port = resting(id, wanted, role == Role::kSum && !wanted.empty() ? wanted[0] : nullptr);
+    }
+    flow_.homes[id] = flow_.sources.emplace_back(add(copy));
   }
 
-  int read(int index, size_t input) {
-    const TensorId id = graph_.nodes()[index].inputs[input];
+  // A copy in any layout that the source or one of the readers has.
+  int share(int source, const Ports& wanted, Stage stage, Operand use) {
+    const Port* port = union_of(wanted, flow_.copies[source].port);
+    return port->layouts.size() > 1 ? redistribute(source, port, stage, use) : source;
+  }
+
+  // The copy from which the readers in one pass take a tensor.
+  int open(TensorId id, Pass pass, Operand use) {
     TensorState& tensor = tensors_[id];
-    if (tensor.wanted.size() > 1 && !std::exchange(tensor.is_shared, true)) {
-      const Port* shared = union_of(tensor.wanted, flow_.copies[tensor.newest].port);
-      if (shared->layouts.size() > 1) tensor.newest = redistribute(tensor.newest, shared);
+    int copy = flow_.homes[id];
+    const Port* compute_copy = pass == Pass::kUpdate ? nullptr : pinned(pins_.uses, id);
+    const bool in_both =
+        !tensor.in(Pass::kForward).wanted.empty() && !tensor.in(Pass::kBackward).wanted.empty();
+    if (in_both && pass != Pass::kUpdate && !(pins_.recipe && graph_[id].role == Role::kParameter)) {
+      if (tensor.kept < 0)
+        tensor.kept = share(copy, compute_copy ? Ports{compute_copy} : tensor.wanted(2), Stage::kKept, use);
+      copy = tensor.kept;
     }
-    const Port* detour = detour_of(index, id);
-    const int source = detour != nullptr ? redistribute(tensor.newest, detour) : tensor.newest;
-    return redistribute(source, flow_.candidates[index]->inputs[input], index);
+    if (compute_copy != nullptr) return redistribute(copy, compute_copy, Stage::kShared, use);
+    const Ports& wanted = tensor.in(pass).wanted;
+    return wanted.size() > 1 ? share(copy, wanted, Stage::kShared, use) : copy;
   }
 
-  // Takes a new tensor to its pin. An output must at least have its reductions finished.
-  void settle(int made) {
-    const TensorId id = flow_.copies[made].tensor;
-    const Port *own = flow_.copies[made].port, *target = pin_of(id);
-    if (target == nullptr && tensors_[id].is_output && union_of({own}) != own->distinct) {
-      target = union_of({own, catalog_.plain_port(graph_[id].shape)});
+  int read(Operand use) {
+    const Node& node = graph_.nodes()[use.node];
+    const TensorId id = node.inputs[use.index];
+    int& from = tensors_[id].in(graph_.pass_of(node)).copy;
+    if (from < 0) from = open(id, graph_.pass_of(node), use);
+    const Port* detour = detour_of(use.node, id);
+    return redistribute(detour != nullptr ? redistribute(from, detour, Stage::kDetour, use) : from,
+                        flow_.candidates[use.node]->inputs[use.index], Stage::kRead, use);
+  }
+
+  // Takes a new tensor to its pin, or to where the source that it replaces is stored. An output must at least
+  // have its reductions finished.
+  int settle(int made) {
+    const Copy copy = flow_.copies[made];
+    const Tensor& tensor = graph_[copy.tensor];
+    if (tensor.replaces >= 0) {
+      const int old = flow_.homes[tensor.replaces];
+      const int home = redistribute(made, flow_.copies[old].port, Stage::kHome, copy.first_for);
+      flow_.copies[home].replaces = old;
+      flow_.copies[old].last = std::max(flow_.copies[old].last, copy.born);
+      tensors_[tensor.replaces].is_replaced = true;
+      return home;
     }
-    flow_.homes[id] = tensors_[id].newest = target != nullptr ? redistribute(made, target) : made;
+    const Port* target = pinned(pins_.tensors, copy.tensor);
+    const bool is_gradient = tensor.parameter >= 0;
+    if (target == nullptr && tensors_[copy.tensor].is_output &&
+        (is_gradient || union_of({copy.port}) != copy.port->distinct)) {
+      Ports useful = is_gradient ? tensors_[copy.tensor].wanted() : Ports();
+      useful.push_back(copy.port);
+      target = resting(copy.tensor, std::move(useful));
+    } else if (target == nullptr && is_gradient && !tensors_[copy.tensor].wanted().empty()) {
+      // A microbatch's gradient sets off for its sum at once.
+      const Ports wanted = tensors_[copy.tensor].wanted();
+      target = union_of(wanted, wanted[0]);
+    }
+    return target != nullptr ? redistribute(made, target, Stage::kHome, copy.first_for) : made;
   }
 
   void run_node(int index) {
     const Node& node = graph_.nodes()[index];
+    const int inputs = static_cast<int>(node.inputs.size());
     Event event{index};
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const size_t first = first_alike(index, i);
-      event.reads.push_back(first == i ? read(index, i) : event.reads[first]);
+    for (int i = 0; i < inputs; ++i) {
+      const int first = first_alike(index, i);
+      event.reads.push_back(first == i ? read({index, i}) : event.reads[first]);
     }
     // A node that can work in place needs no memory for its input beside its output.
     for (const int copy : event.reads) {
       if (!node.primitive->reinterprets) flow_.copies[copy].last = now();
     }
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      event.writes.push_back(add_copy(node.outputs[i], flow_.candidates[index]->outputs[i], index, now()));
+    for (int i = 0; i < std::ssize(node.outputs); ++i) {
+      event.writes.push_back(add({.tensor = node.outputs[i],
+                                  .port = flow_.candidates[index]->outputs[i],
+                                  .stage = Stage::kMade,
+                                  .first_for = {index, inputs + i},
+                                  .node = index,
+                                  .born = now()}));
     }
     flow_.events.push_back(event);
-    for (const int copy : event.writes) settle(copy);
+    for (size_t i = 0; i < node.outputs.size(); ++i) flow_.homes[node.outputs[i]] = settle(event.writes[i]);
   }
 
   Catalog& catalog_;
@@ -149,57 +236,13 @@ class Tracer {
   const Pins& pins_;
   Flow flow_;
   std::vector<TensorState> tensors_;
-  std::map<std::pair<std::vector<const Port*>, const Port*>, const Port*> unions_;
+  std::map<std::pair<Ports, const Port*>, const Port*> unions_;
 };
 
 }  // namespace
 
 Flow trace_flow(Catalog& catalog, const Pins& pins, std::vector<const Candidates*> candidates) {
   return Tracer(catalog, pins, std::move(candidates)).run();
-}
-
-Program lower(const Catalog& catalog, const Flow& flow, const Decision& decision) {
-  Program program{catalog.mesh()};
-  std::vector<BufferId> buffer_of(flow.copies.size());
-  const auto buffers = [&](const std::vector<int>& copies) {
-    std::vector<BufferId> ids;
-    ids.reserve(copies.size());
-    for (const int copy : copies) ids.push_back(buffer_of[copy]);
-    return ids;
-  };
-  const auto renew = [&](int copy, const TensorLayout& layout) {
-    program.buffers.push_back({flow.copies[copy].tensor, layout.on(catalog.mesh())});
-    buffer_of[copy] = static_cast<BufferId>(program.buffers.size()) - 1;
-  };
-  const auto layout_of = [&](int copy) -> const TensorLayout& {
-    return catalog.layout(decision.layouts[copy]);
-  };
-
-  for (const int copy : flow.sources) renew(copy, layout_of(copy));
-  for (const Event& event : flow.events) {
-    if (event.node >= 0) {
-      for (const int copy : event.writes) renew(copy, layout_of(copy));
-      const Sharding& sharding = flow.candidates[event.node]->shardings[decision.candidates[event.node]];
-      program.instructions.push_back(
-          {Compute{event.node, sharding}, buffers(event.reads), buffers(event.writes)});
-      continue;
-    }
-    const int from = event.reads[0], to = event.writes[0];
-    buffer_of[to] = buffer_of[from];
-    if (decision.layouts[from] == decision.layouts[to]) continue;
-    for (Step& step :
-         redistribute(layout_of(from), layout_of(to), catalog.options_for(flow.copies[to].tensor)).steps) {
-      const BufferId before = buffer_of[to];
-      renew(to, step.to);
-      program.instructions.push_back(
-          {Move{std::move(step), before != buffer_of[from]}, {before}, {buffer_of[to]}});
-    }
-  }
-  program.sources = buffers(flow.sources);
-  program.results = buffers(flow.results);
-  program.homes = buffers(flow.homes);
-  place_frees(catalog.graph(), program);
-  return program;
 }
 
 }  // namespace shardplan

@@ -3,9 +3,10 @@
 // A tensor passes along a chain of copies, each a redistribution of the one before, and free where the two
 // layouts turn out equal:
 //
-//   made or stored -> its pin, or its final form -> shared by its readers -> a detour -> read by one node
+//   made or stored -> its home -> kept for the step -> shared within a pass -> a detour -> read by one node
 //
-// Only the first and last are always there. The shared copy lets several readers use one all-gather.
+// Only the first and last are always there. A shared copy lets several readers use one all-gather. The one
+// that is kept for the step does that for the forward and backward passes together, at a price in memory.
 #pragma once
 
 #include "planner/catalog.h"
@@ -13,11 +14,24 @@
 
 namespace shardplan {
 
+enum class Stage : uint8_t { kMade, kHome, kKept, kShared, kDetour, kRead };
+
+// A node, and one of its inputs or, after those, outputs.
+struct Operand {
+  int node = -1;
+  int index = 0;
+};
+
 struct Copy {
   TensorId tensor;
   const Port* port;
-  int source = -1;  // The copy that it is made from.
-  int node = -1;  // The node whose choice of candidate sets its layout. Otherwise it has a choice of its own.
+  Stage stage;
+  Operand first_for;  // The use that brings it about.
+  int source = -1;    // The copy that it is made from.
+  // Its layout is set by this node's choice of candidate, or is that of the copy which it replaces. Otherwise
+  // it has a choice of its own.
+  int node = -1;
+  int replaces = -1;
   // The events from which and up to which it lives. Sources are there before the first, at -1.
   int born = -1;
   int last = -1;
@@ -38,16 +52,13 @@ struct Flow {
   std::vector<int> sources;
   std::vector<int> results;
   std::vector<int> homes;
+
+  // The node that an event runs, or makes a copy for.
+  int node_of(const Event& event) const {
+    return event.node >= 0 ? event.node : copies[event.writes[0]].first_for.node;
+  }
 };
 
 Flow trace_flow(Catalog& catalog, const Pins& pins, std::vector<const Candidates*> candidates);
-
-// A candidate for each node, and a layout for each copy.
-struct Decision {
-  std::vector<int> candidates;
-  std::vector<LayoutId> layouts;
-};
-
-Program lower(const Catalog& catalog, const Flow& flow, const Decision& decision);
 
 }  // namespace shardplan

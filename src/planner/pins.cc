@@ -1,12 +1,9 @@
 #include "planner/pins.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <unordered_map>
 
 #include "common/fail.h"
-#include "shardplan/layout/names.h"
+
 #include "shardplan/layout/notation.h"
 
 namespace shardplan {
@@ -21,14 +18,18 @@ const TensorLayout* find(const Layouts& layouts, TensorId tensor) {
 
 class Resolver {
  public:
-  Resolver(const Graph& graph, const std::vector<const Pin*>& matched, const Mesh& mesh, bool mesh_is_given)
+  Resolver(const Graph& graph, const MatchedPins& matched, const Mesh& mesh, bool mesh_is_given)
       : graph_(graph), matched_(matched), mesh_(mesh), mesh_is_given_(mesh_is_given) {}
 
   Pins run() {
     for (TensorId id = 0; id < std::ssize(matched_); ++id) {
-      if (matched_[id] == nullptr) continue;
-      within(fmt::format("the pin on '{}'", graph_[id].name),
-             [&] { pins_.tensors[id] = parse(matched_[id]->layout, id); });
+      const auto read = [&](const Pin* pin, std::string_view suffix, Layouts& layouts) {
+        if (pin == nullptr) return;
+        within(fmt::format("the pin on '{}{}'", graph_[id].name, suffix),
+               [&] { layouts[id] = parse(pin->layout, id); });
+      };
+      read(matched_[id].home, "", pins_.tensors);
+      read(matched_[id].use, ":use", pins_.uses);
     }
     const std::vector<Node>& nodes = graph_.nodes();
     for (int index = 0, first = 0; index < std::ssize(graph_.ops()); ++index) {
@@ -53,6 +54,11 @@ class Resolver {
       fail("layout '{}' names mesh axes, so it needs a mesh: give one with --mesh", text);
     }
     const Merge merge = layout.merge();
+    const Tensor& tensor = graph_[id];
+    if (!layout.pending().empty() && graph_.is_training_step() && tensor.role != Role::kComputed &&
+        tensor.role != Role::kInput && tensor.role != Role::kSum) {
+      fail("a weight or its state cannot be stored as a pending {} in training", name_of(merge));
+    }
     if (!layout.pending().empty() &&
         (merge == Merge::kBest || (graph_[id].dtype() == DType::kBool && merge < Merge::kMax))) {
       fail("{} cannot hold a pending {}", type_of(graph_[id]), name_of(merge));
@@ -143,16 +149,16 @@ class Resolver {
       const auto natural = last_of_shape.find(graph_[id].shape);
       const auto alike = place_like(pin, natural == last_of_shape.end() ? nullptr : &natural->second);
       const TensorLayout layout = alike ? *alike : place(pin, id);
-      if (matched_[id] != nullptr && pins_.tensors.at(id) != layout) {
+      if (matched_[id].home != nullptr && pins_.tensors.at(id) != layout) {
         fail("two pins on '{}' conflict: its out_strategy asks for {}, and the pin '{}' for {}",
-             graph_[id].name, to_string(layout), matched_[id]->glob, matched_[id]->layout);
+             graph_[id].name, to_string(layout), matched_[id].home->glob, matched_[id].home->layout);
       }
       pins_.tensors[id] = layout;
     }
   }
 
   const Graph& graph_;
-  const std::vector<const Pin*>& matched_;
+  const MatchedPins& matched_;
   const Mesh& mesh_;
   bool mesh_is_given_;
   Pins pins_;
@@ -160,31 +166,7 @@ class Resolver {
 
 }  // namespace
 
-std::vector<const Pin*> match_pins(const Graph& graph) {
-  std::vector<const Pin*> matched(graph.tensors().size());
-  if (graph.pins.empty()) return matched;
-  std::unordered_map<std::string_view, TensorId> ids;
-  std::vector<std::string_view> names;
-  for (TensorId id = 0; id < std::ssize(matched); ++id) {
-    if (!graph[id].internal) ids[names.emplace_back(graph[id].name)] = id;
-  }
-  for (const Pin& pin : graph.pins) {
-    // A tensor's own name means that tensor, whatever characters it has.
-    if (const auto exact = ids.find(pin.glob); exact != ids.end()) {
-      matched[exact->second] = &pin;
-      continue;
-    }
-    for (const auto& [name, id] : ids) {
-      if (fnmatch(pin.glob.c_str(), graph[id].name.c_str(), 0) == 0) matched[id] = &pin;
-    }
-    if (std::ranges::count(matched, &pin) == 0)
-      fail("a pin matches nothing: {}", unknown_name("tensor", pin.glob, names));
-  }
-  return matched;
-}
-
-Pins resolve_pins(const Graph& graph, const std::vector<const Pin*>& matched, const Mesh& mesh,
-                  bool mesh_is_given) {
+Pins resolve_pins(const Graph& graph, const MatchedPins& matched, const Mesh& mesh, bool mesh_is_given) {
   return Resolver(graph, matched, mesh, mesh_is_given).run();
 }
 

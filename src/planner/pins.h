@@ -1,24 +1,35 @@
 #pragma once
 
+#include "planner/globs.h"
 #include "shardplan/graph/sharding.h"
 
 namespace shardplan {
 
+class RecipeRules;
+
+// Layouts that one tensor's home, or some operands of one node, must not have.
+struct Taboo {
+  TensorId tensor = -1;
+  int node = -1;
+  std::vector<int> operands;
+  std::vector<std::vector<TensorLayout>> taken;
+};
+
 // What the user's pins and strategies demand, on one mesh.
 struct Pins {
   std::map<TensorId, TensorLayout> tensors;
+  // The copies of parameters that the forward and backward passes compute with.
+  std::map<TensorId, TensorLayout> uses;
   // The only shardings that a node may take.
   std::map<int, std::vector<Sharding>> nodes;
   // Where a node cannot run in its strategy's layout, the operand passes through it. By node and tensor.
   std::map<std::pair<int, TensorId>, TensorLayout> detours;
+  std::shared_ptr<RecipeRules> recipe;
+  std::optional<Taboo> taboo;
 };
 
-// A pin, or nothing, for each tensor. Throws Error if a glob matches none.
-std::vector<const Pin*> match_pins(const Graph& graph);
-
 // If the planner chose the mesh, no pin may name its axes.
-Pins resolve_pins(const Graph& graph, const std::vector<const Pin*>& matched, const Mesh& mesh,
-                  bool mesh_is_given);
+Pins resolve_pins(const Graph& graph, const MatchedPins& matched, const Mesh& mesh, bool mesh_is_given);
 
 // Every layout in the graph's pins and strategies, as text.
 std::vector<std::string> written_layouts(const Graph& graph);

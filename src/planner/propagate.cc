@@ -110,9 +110,12 @@ std::vector<Sharding> data_parallel(const Graph& graph, const Mesh& mesh) {
 }
 
 std::vector<Sharding> propagate(const Graph& graph, const Mesh& mesh, const Pins& pins) {
-  if (pins.tensors.empty() && pins.nodes.empty() && pins.detours.empty()) return data_parallel(graph, mesh);
+  if (pins.tensors.empty() && pins.uses.empty() && pins.nodes.empty() && pins.detours.empty())
+    return data_parallel(graph, mesh);
   Splits splits(graph, mesh);
-  for (const auto& [id, layout] : pins.tensors) splits.fix(id, layout);
+  for (const auto* layouts : {&pins.tensors, &pins.uses}) {
+    for (const auto& [id, layout] : *layouts) splits.fix(id, layout);
+  }
   for (const auto& [index, allowed] : pins.nodes) splits.refine(graph.nodes()[index], allowed.front(), true);
   for (const auto& [read, layout] : pins.detours) splits.refine(read.second, layout);
 

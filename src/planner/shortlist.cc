@@ -10,27 +10,16 @@ constexpr double kFirstPrice = 0.5, kPriceStep = 8, kHighestPrice = 256;
 constexpr int kMostRounds = 10;
 constexpr double kCloseEnough = 2e-3;
 
-int64_t peak_time(const std::vector<solver::Problem::Hold>& holds, const std::vector<int>& choice) {
-  std::map<int64_t, int64_t> changes;
-  for (const auto& [node, begin, end, bytes] : holds) {
-    changes[begin] += bytes[choice[node]];
-    changes[end] -= bytes[choice[node]];
-  }
-  std::pair<int64_t, int64_t> peak;
-  int64_t live = 0;
-  for (const auto& [time, change] : changes) peak = std::max(peak, {live += change, time});
-  return peak.second;
-}
-
 }  // namespace
 
 Shortlist::Shortlist(CostGraph& costs, const solver::Solution& unlimited, Solve solve)
-    : priced_(costs.problem()),
+    : graph_(costs),
+      priced_(costs.problem()),
       costs_(priced_.costs),
       holds_(costs.holds()),
       at_peak_(holds_),
       solve_(std::move(solve)) {
-  const int64_t time = peak_time(at_peak_, unlimited.choice);
+  const int64_t time = peak_of(at_peak_, unlimited.choice).time;
   std::erase_if(at_peak_, [&](const auto& hold) { return time < hold.begin || time >= hold.end; });
   unlimited_ = {unlimited.choice, static_cast<double>(unlimited.cost), bytes_of(unlimited.choice),
                 static_cast<double>(unlimited.lower_bound)};
@@ -64,13 +53,13 @@ Shortlist::Answer Shortlist::solve_at(double price, const std::vector<solver::Pr
           static_cast<double>(solution.lower_bound)};
 }
 
-solver::Total Shortlist::search(int64_t limit, solver::Total cutoff) {
+double Shortlist::search(int64_t limit, double cutoff) {
   const auto room = static_cast<double>(limit);
   const double unit = unlimited_.cost / std::max(unlimited_.bytes, 1.0);
   double bound = unlimited_.bound, price = kFirstPrice * unit;
   Answer over = unlimited_;
   std::optional<Answer> under;
-  for (int round = 0; round < kMostRounds && bound < static_cast<double>(cutoff); ++round) {
+  for (int round = 0; round < kMostRounds && bound < cutoff; ++round) {
     Answer answer = solve_at(price, at_peak_);
     bound = std::max(bound, answer.bound - price * room);
     // Nothing much better than the two that tie at this price, so it is the right one.
@@ -88,7 +77,7 @@ solver::Total Shortlist::search(int64_t limit, solver::Total cutoff) {
   }
   kept_.push_back(std::move(over));
   if (under) kept_.push_back(*std::move(under));
-  return static_cast<solver::Total>(bound);
+  return bound;
 }
 
 void Shortlist::keep_smallest() {
@@ -100,7 +89,8 @@ void Shortlist::keep_smallest() {
 std::vector<const Candidates*> Shortlist::candidates(Catalog& catalog, const Flow& flow) const {
   std::map<const Candidates*, std::set<int>> taken;
   for (size_t node = 0; node < flow.candidates.size(); ++node) {
-    for (const Answer& answer : kept_) taken[flow.candidates[node]].insert(answer.choice[node]);
+    for (const Answer& answer : kept_)
+      taken[flow.candidates[node]].insert(answer.choice[graph_.node_for(static_cast<int>(node))]);
   }
   std::map<const Candidates*, const Candidates*> shortened;
   std::vector<const Candidates*> lists;

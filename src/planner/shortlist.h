@@ -19,7 +19,7 @@ class Shortlist {
   int64_t least_bytes() const;
   // Closes in on the price at which the limit is just met, and returns a bound on the cost of any plan that
   // fits. Gives up once that passes the cutoff.
-  solver::Total search(int64_t limit, solver::Total cutoff);
+  double search(int64_t limit, double cutoff);
   // Forgets the other answers, and keeps those for which memory is dearest.
   void keep_smallest();
 
@@ -37,6 +37,7 @@ class Shortlist {
   double bytes_of(const std::vector<int>& choice) const;
   Answer solve_at(double price, const std::vector<solver::Problem::Hold>& holds);
 
+  const CostGraph& graph_;
   solver::Problem priced_;
   std::vector<std::vector<int64_t>> costs_;
   std::vector<solver::Problem::Hold> holds_;

@@ -1,0 +1,223 @@
+#include "planner/choose.h"
+
+#include <algorithm>
+#include <future>
+#include <random>
+
+#include "common/fail.h"
+#include "planner/recipes.h"
+#include "planner/search.h"
+
+namespace shardplan {
+namespace {
+
+// The solver first takes the collectives on weights to be nearly free. If the timeline cannot hide them after
+// all, it counts more of them.
+constexpr std::array kExposures = {0.03, 0.3, 1.0};
+constexpr double kHiddenEnough = 1.02;
+
+// One axis, and the ways to have two whose minor axis lies within a node or is made of a few whole nodes.
+// Within one node their order makes no difference. The likeliest come first.
+std::vector<Mesh> meshes_of(int64_t devices, const Cluster& cluster) {
+  const int64_t node = cluster.node_size();
+  std::vector<int64_t> minors;
+  for (int64_t minor = 2; minor <= devices / 2; ++minor) {
+    const int64_t major = devices / minor;
+    const bool spans_few_nodes = minor % node == 0 && minor <= std::max(major, 2 * node);
+    if (devices % minor == 0 && (devices <= node ? minor >= major : minor <= node || spans_few_nodes))
+      minors.push_back(minor);
+  }
+  std::ranges::sort(minors, {},
+                    [&](int64_t minor) { return std::pair(minor > node, std::abs(minor - node)); });
+  std::vector<Mesh> meshes;
+  meshes.reserve(minors.size() + 1);
+  for (const int64_t minor : minors) meshes.push_back(Mesh({{"x", devices / minor}, {"y", minor}}));
+  meshes.insert(devices <= node ? meshes.begin() : meshes.end(), Mesh({{"x", devices}}));
+  return meshes;
+}
+
+std::vector<Mesh> meshes_to_search(const PlanOptions& options) {
+  if (options.mesh) return {*options.mesh};
+  if (options.search == Search::kPropagate || options.search == Search::kDataParallel)
+    return {Mesh({{"x", *options.devices}})};
+  std::vector<Mesh> meshes = meshes_of(*options.devices, *options.cluster);
+  if (options.search != Search::kRandom) return meshes;
+  return {meshes[std::mt19937_64(~options.seed)() % meshes.size()]};
+}
+
+std::vector<Mesh> meshes_to_follow(Recipe recipe, const PlanOptions& options) {
+  if (!options.mesh) return meshes_for(recipe, *options.devices, *options.cluster);
+  return can_follow(recipe, *options.mesh) ? std::vector{*options.mesh} : std::vector<Mesh>();
+}
+
+// The best of the choices so far.
+class Contest {
+ public:
+  Contest(const Brief& brief, std::optional<Recipe> recipe) : brief_(brief), recipe_(recipe) {}
+
+  std::optional<Choice> result() && {
+    if (best_) best_->outcome.proven_not_to_fit = none_fits_;
+    return std::move(best_);
+  }
+
+  // Meshes go in pairs, whatever the number of cores, so that the answer does not depend on it.
+  void try_meshes(const std::vector<Mesh>& meshes) {
+    constexpr size_t kAtOnce = 2;
+    for (size_t first = 0; first < meshes.size(); first += kAtOnce) {
+      if (is_over()) return;
+      std::vector<std::future<Contest>> searches;
+      for (size_t index = first; index < std::min(meshes.size(), first + kAtOnce); ++index) {
+        searches.push_back(std::async(index == first ? std::launch::deferred : std::launch::async,
+                                      [own = fork(), &mesh = meshes[index], this]() mutable {
+                                        Catalog catalog = brief_.catalog_for(mesh, brief_.first_variant);
+                                        own.try_mesh(catalog);
+                                        return std::move(own);
+                                      }));
+      }
+      for (auto& running : searches) join(running.get());
+    }
+  }
+
+  void try_mesh(Catalog& catalog) {
+    for (size_t variant = brief_.first_variant; variant < brief_.variants.size() && !is_over(); ++variant) {
+      const bool is_last = variant + 1 == brief_.variants.size();
+      // Recomputing only saves memory.
+      if (try_variant(catalog, variant, !is_last)) return;
+    }
+  }
+
+ private:
+  Contest fork() const {
+    Contest own(brief_, recipe_);
+    own.to_beat_ = to_beat_;
+    return own;
+  }
+
+  void join(Contest other) {
+    none_fits_ &= other.none_fits_;
+    if (other.best_) offer(*std::move(other.best_));
+  }
+
+  // A plan in hand that fits ends the search at the deadline, and so does any when more could not fit either.
+  bool is_over() {
+    const bool over = (best_ || brief_.must_fit) && brief_.deadline.has_passed();
+    none_fits_ &= !over;
+    return over;
+  }
+
+  void offer(Choice choice) {
+    if (best_ && !is_better(choice.outcome, best_->outcome)) return;
+    // A rival's estimate may be above its time on the timeline by as much as this one's is.
+    const Outcome& outcome = choice.outcome;
+    if (outcome.fits)
+      to_beat_ = std::max(outcome.forecast.seconds, choice.exposure == kExposures[0] ? outcome.estimate : 0);
+    best_ = std::move(choice);
+  }
+
+  // Returns whether a plan fits with memory to spare.
+  bool try_variant(Catalog& catalog, size_t variant, bool must_fit) {
+    const std::optional<TrainingOptions>& training = brief_.options.training;
+    const bool may_hide =
+        training && training->overlap != Overlap::kNone && brief_.options.search == Search::kAuto;
+    bool has_room = false;
+    for (size_t round = may_hide ? 0 : kExposures.size() - 1, first = round; round < kExposures.size();
+         ++round) {
+      Task task = brief_.task_for(catalog, variant, recipe_, kExposures[round]);
+      task.must_fit = must_fit || brief_.must_fit || to_beat_;
+      if (round == first) task.seconds_to_beat = to_beat_;
+      std::optional<Outcome> outcome = search_mesh(std::move(task));
+      if (!must_fit) none_fits_ &= outcome && outcome->proven_not_to_fit;
+      if (!outcome) break;
+      has_room = outcome->fits && (!outcome->is_cramped || brief_.options.search != Search::kAuto);
+      const bool is_hidden = !outcome->fits || outcome->forecast.seconds <= kHiddenEnough * outcome->estimate;
+      offer({*std::move(outcome), variant, recipe_, kExposures[round]});
+      if (is_hidden || recipe_ || brief_.deadline.has_passed()) break;
+    }
+    return has_room;
+  }
+
+  const Brief& brief_;
+  std::optional<Recipe> recipe_;
+  std::optional<Choice> best_;
+  std::optional<double> to_beat_;
+  bool none_fits_ = true;
+};
+
+// Recipes on the same mesh share its catalog.
+class Kitchen {
+ public:
+  explicit Kitchen(const Brief& brief) : brief_(brief) {}
+
+  std::optional<Choice> follow(Recipe recipe) {
+    Contest contest(brief_, recipe);
+    for (const Mesh& mesh : meshes_to_follow(recipe, brief_.options)) {
+      contest.try_mesh(catalogs_.try_emplace(to_string(mesh), brief_.catalog_for(mesh, brief_.first_variant))
+                           .first->second);
+    }
+    return std::move(contest).result();
+  }
+
+ private:
+  const Brief& brief_;
+  std::map<std::string, Catalog> catalogs_;
+};
+
+std::optional<Choice> best_recipe(const Brief& brief, std::vector<Alternative>& recipes) {
+  Kitchen kitchen(brief);
+  std::optional<Choice> best;
+  for (const Recipe recipe : kRecipes) {
+    if (best && best->outcome.fits && (brief.must_fit || brief.deadline.has_passed())) break;
+    std::optional<Choice> choice = kitchen.follow(recipe);
+    if (!choice) continue;
+    recipes.push_back(brief.describe(std::string(name_of(recipe)), *choice));
+    if (!best || is_better(choice->outcome, best->outcome)) best = std::move(choice);
+  }
+  return best;
+}
+
+}  // namespace
+
+Catalog Brief::catalog_for(const Mesh& mesh, size_t variant) const {
+  return {variants[variant].graph(), variants[variant].factorings, mesh, *options.cluster, options.portable};
+}
+
+Task Brief::task_for(Catalog& catalog, size_t variant, std::optional<Recipe> recipe, double exposure) const {
+  const Variant& own = variants[variant];
+  catalog.turn_to(own.graph(), own.factorings);
+  Pins pins = resolve_pins(own.graph(), own.pins, catalog.mesh(), options.mesh.has_value());
+  if (recipe) pins.recipe = std::make_shared<RecipeRules>(catalog, *recipe);
+  return {catalog, std::move(pins), options, deadline, exposure};
+}
+
+Alternative Brief::describe(std::string name, const Choice& choice) const {
+  const Outcome& outcome = choice.outcome;
+  return {std::move(name),          to_string(outcome.program.mesh), variants[choice.variant].recompute,
+          outcome.forecast.seconds, outcome.forecast.peak_bytes,     outcome.fits};
+}
+
+std::optional<Choice> choose(const Brief& brief, std::vector<Alternative>& recipes) {
+  const PlanOptions& options = brief.options;
+  if (options.training && options.training->recipe) {
+    const Recipe recipe = *options.training->recipe;
+    if (meshes_to_follow(recipe, options).empty())
+      fail("the recipe {} needs a mesh of two axes, such as dp=2,tp=4", name_of(recipe));
+    return Kitchen(brief).follow(recipe);
+  }
+  const bool compares = options.training && options.search == Search::kAuto;
+  auto cooking = std::async(compares && !brief.must_fit ? std::launch::async : std::launch::deferred,
+                            [&] { return compares ? best_recipe(brief, recipes) : std::nullopt; });
+  // Where any plan that fits will do, a recipe is the quicker way to one.
+  std::optional<Choice> recipe = brief.must_fit ? cooking.get() : std::nullopt;
+  if (recipe) return recipe;
+  Contest contest(brief, std::nullopt);
+  contest.try_meshes(meshes_to_search(options));
+  std::optional<Choice> found = std::move(contest).result();
+  if (cooking.valid()) recipe = cooking.get();
+  if (!recipe || !is_better(recipe->outcome, found->outcome)) return found;
+  // It is faster than a plan that is this close to the bound.
+  if (found->outcome.fits) recipe->outcome.gap = found->outcome.gap;
+  recipe->outcome.proven_not_to_fit = found->outcome.proven_not_to_fit;
+  return recipe;
+}
+
+}  // namespace shardplan
