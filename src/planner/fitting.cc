@@ -1,6 +1,7 @@
 #include "planner/fitting.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "planner/shortlist.h"
 
