@@ -1,6 +1,6 @@
 #include "graphs.h"
 #include "planner/candidates.h"
-#include "planner/flow.h"
+#include "planner/lower.h"
 #include "shardplan/report/report.h"
 
 namespace shardplan {

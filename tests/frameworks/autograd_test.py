@@ -1,0 +1,92 @@
+"""Sharded training of a small transformer against PyTorch's autograd and optimizers, in float64."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+PROGRAM = sys.argv.pop(1)
+BATCH, SEQUENCE, WIDTH, HEADS, VOCABULARY = 4, 10, 24, 3, 37
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.before_attention = nn.LayerNorm(WIDTH)
+        self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
+        self.mix = nn.Linear(WIDTH, WIDTH)
+        self.before_mlp = nn.LayerNorm(WIDTH)
+        self.gate = nn.Linear(WIDTH, 2 * WIDTH)
+        self.up = nn.Linear(WIDTH, 2 * WIDTH)
+        self.down = nn.Linear(2 * WIDTH, WIDTH)
+
+    def forward(self, x):
+        parts = self.qkv(self.before_attention(x)).split(WIDTH, dim=-1)
+        q, k, v = (part.reshape(BATCH, SEQUENCE, HEADS, -1).transpose(1, 2) for part in parts)
+        position = torch.arange(SEQUENCE)
+        scores = (q @ k.transpose(2, 3) * 0.25).masked_fill(position[:, None] < position, -torch.inf)
+        x = x + self.mix((scores.softmax(-1) @ v).transpose(1, 2).reshape(BATCH, SEQUENCE, WIDTH))
+        normal = self.before_mlp(x)
+        return x + self.down(nn.functional.silu(self.gate(normal)) * self.up(normal))
+
+
+class Transformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(VOCABULARY, WIDTH)
+        self.blocks = nn.Sequential(Block(), Block())
+
+    def forward(self, ids):
+        return self.blocks(self.embedding(ids)) @ self.embedding.weight.T
+
+
+class AgainstPyTorch(unittest.TestCase):
+    def check(self, flags, make_optimizer, microbatches=1):
+        torch.manual_seed(0)
+        model = Transformer().double()
+        # The exporter merges parameters that are equal, as fresh norms are.
+        for parameter in model.parameters():
+            nn.init.normal_(parameter, std=0.3)
+        ids, target = torch.randint(VOCABULARY, (2, microbatches, BATCH, SEQUENCE))
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            torch.onnx.export(
+                model, ids[0], str(folder / "m.onnx"), input_names=["ids"], do_constant_folding=False, opset_version=13
+            )
+            command = [PROGRAM, "run", folder / "m.onnx", "--train", "--loss=cross-entropy", "--steps=3", "--json"]
+            for input_name, value in {"ids": ids, "target": target}.items():
+                np.save(folder / f"{input_name}.npy", value.squeeze(0).numpy())
+                command.append(f"--input={input_name}={folder / input_name}.npy")
+            report = json.loads(subprocess.check_output([*command, f"--output-dir={folder}/out", *flags.split()]))
+            results = {path.stem: np.load(path) for path in map(Path, report["files"].values())}
+
+        optimizer, losses = make_optimizer(model.parameters()), []
+        for _ in range(3):
+            optimizer.zero_grad()
+            logits = torch.cat([model(microbatch) for microbatch in ids])
+            loss = nn.functional.cross_entropy(logits.reshape(-1, VOCABULARY), target.flatten())
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        np.testing.assert_allclose(report["losses"], losses, rtol=1e-9)
+        for name, parameter in model.named_parameters():
+            np.testing.assert_allclose(results[f"{name}:grad"], parameter.grad, atol=1e-9, rtol=0, err_msg=name)
+            np.testing.assert_allclose(results[name], parameter.detach(), atol=1e-9, rtol=0, err_msg=name)
+
+    def test_adamw(self):
+        for flags in ("--devices=1", "--mesh=dp=2,tp=3 --recipe=fsdp-tp --recompute=selective", "--devices=6 --search=random"):
+            with self.subTest(flags):
+                self.check(flags, torch.optim.AdamW)
+
+    def test_sgd_with_accumulation(self):
+        flags = "--devices=4 --recipe=ddp --optimizer=sgd --learning-rate=0.125 --accumulate=3"
+        self.check(flags, lambda parameters: torch.optim.SGD(parameters, lr=0.125), microbatches=3)
+
+
+unittest.main()
