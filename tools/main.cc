@@ -31,6 +31,31 @@ void add_printing(CLI::App& command, bool& json, std::string& notation) {
   add(command, "--notation", "native|mindspore", notation, "How to print layouts");
 }
 
+// Those that only make sense with --train.
+std::vector<CLI::Option*> add_training_flags(CLI::App& command, PlanArguments& arguments) {
+  return {
+      add(command, "--loss", "mse|cross-entropy", arguments.loss,
+          "Compare the first output with an input named target"),
+      add(command, "--optimizer", "adamw|sgd", arguments.optimizer, "By default, adamw"),
+      add(command, "--learning-rate", "RATE", arguments.learning_rate, "By default, 0.001"),
+      add(command, "--accumulate", "N", arguments.accumulate,
+          "Take the mean gradient of N microbatches, each the size of the graph's inputs"),
+      add_repeated(command, "--freeze", "GLOB", arguments.freeze, "Do not train the parameters that match"),
+      add(command, "--recompute", "MODE", arguments.recompute, "auto (default), none, selective or full"),
+      add(command, "--recipe", "NAME", arguments.recipe, "Follow ddp, fsdp, tp, tp-sp or fsdp-tp"),
+      add(command, "--overlap", "all|weights|none", arguments.overlap,
+          "Which collectives may run beside compute; by default, all"),
+      command.add_flag("--eager", arguments.eager, "Fuse no element-wise ops, as without a compiler")};
+}
+
+std::vector<std::string> given_among(const std::vector<CLI::Option*>& options) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : options) {
+    if (option->count() > 0) names.push_back(option->get_name());
+  }
+  return names;
+}
+
 // `plan` and `run` share most of their flags.
 CLI::App& add_planning_command(CLI::App& app, const char* name, const char* help, PlanArguments& arguments,
                                void (*run)(const PlanArguments&)) {
@@ -40,7 +65,7 @@ CLI::App& add_planning_command(CLI::App& app, const char* name, const char* help
       ->required();
   add_repeated(command, "--input", "NAME=FILE.npy", arguments.inputs, "The value of an input or a parameter");
   add_printing(command, arguments.json, arguments.notation);
-  const std::vector<CLI::Option*> planning = {
+  std::vector<CLI::Option*> planning = {
       add(command, "--devices", "N", arguments.devices, "How many devices; the planner chooses their mesh"),
       add(command, "--mesh", "MESH", arguments.mesh, "Named axes, major first, such as dp=2,tp=4"),
       add(command, "--cluster", "NAME|FILE", arguments.cluster,
@@ -55,13 +80,18 @@ CLI::App& add_planning_command(CLI::App& app, const char* name, const char* help
       add(command, "--time-limit", "SECONDS", arguments.time_limit, "Settle for the best plan found by then")
           ->check(CLI::NonNegativeNumber.description("")),
       add(command, "--for", "portable", arguments.target,
-          "Use only the collectives that every framework has")};
+          "Use only the collectives that every framework has"),
+      add_repeated(command, "--explain", "NAME", arguments.explain,
+                   "Show the runner-up layouts of a tensor or an op, and their costs")};
   for (CLI::Option* option : planning) option->group("Planning");
+  planning.push_back(
+      command.add_flag("--train", arguments.train, "Plan a whole training step")->group("Training"));
+  const std::vector<CLI::Option*> training = add_training_flags(command, arguments);
+  for (CLI::Option* option : training) planning.push_back(option->group("Training"));
   add(command, "--seed", "N", arguments.seed, "For --search random, and for values that are not given");
-  command.callback([&arguments, planning, run] {
-    for (const CLI::Option* option : planning) {
-      if (option->count() > 0) arguments.planning_flags.push_back(option->get_name());
-    }
+  command.callback([&arguments, planning, training, run] {
+    arguments.planning_flags = given_among(planning);
+    arguments.training_flags = given_among(training);
     run(arguments);
   });
   return command;
@@ -75,17 +105,21 @@ void add_plan_and_run(CLI::App& app, PlanArguments& arguments) {
   plan.footer(R"(Examples:
   shardplan plan examples/kmeans.json
   shardplan plan model.onnx --devices 8 --memory 16GiB --dim batch=32 -o model.plan
-  shardplan plan model.onnx --mesh dp=2,tp=4 --pin 'input_ids=[dp,-]' --pin '*.c_fc.weight=[-,tp]')");
+  shardplan plan model.onnx --mesh dp=2,tp=4 --pin 'input_ids=[dp,-]' --pin '*.c_fc.weight=[-,tp]'
+  shardplan plan model.onnx --devices 64 --dim batch=64 --train --loss cross-entropy)");
 
   CLI::App& run = add_planning_command(
       app, "run", "Plan a graph, or take a plan, and run it on simulated devices", arguments, run_command);
   add(run, "--output-dir", "DIR", arguments.output_dir, "Write each output to DIR/NAME.npy");
+  add(run, "--steps", "N", arguments.steps, "Take N steps on the same inputs, and print each loss")
+      ->group("Training");
   run.add_flag("--verify", arguments.verify, "Also run the graph unsharded, and fail on a mismatch");
   run.footer(R"(Inputs that are not given get seeded values.
 
 Examples:
   shardplan run examples/kmeans.json --verify
-  shardplan run model.plan --input input_ids=ids.npy --output-dir out)");
+  shardplan run model.plan --input input_ids=ids.npy --output-dir out
+  shardplan run model.onnx --devices 4 --train --loss mse --steps 10 --verify)");
 }
 
 void add_layout(CLI::App& app, LayoutArguments& arguments) {

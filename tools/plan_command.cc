@@ -5,7 +5,7 @@
 #include "common/table.h"
 #include "interrupt.h"
 #include "output_files.h"
-#include "shardplan/executor/executor.h"
+#include "shardplan/executor/training.h"
 #include "shardplan/frontend/frontend.h"
 #include "shardplan/kernels/npy.h"
 #include "shardplan/planner/planner.h"
@@ -38,8 +38,37 @@ LoadOptions load_options(const PlanArguments& arguments) {
   return options;
 }
 
+int64_t parse_positive(std::string_view flag, const std::optional<std::string>& text) {
+  const int64_t count = text ? parse_count(flag, *text) : 1;
+  if (count < 1) fail("{} must be at least 1", flag);
+  return count;
+}
+
+std::optional<TrainingOptions> training_options(const PlanArguments& arguments) {
+  if (!arguments.train) {
+    if (!arguments.training_flags.empty()) fail("{} needs --train", arguments.training_flags.front());
+    if (arguments.steps) fail("--steps needs --train");
+    return std::nullopt;
+  }
+  TrainingOptions options;
+  StepOptions& step = options.step;
+  if (arguments.loss) step.loss = parse_loss(*arguments.loss);
+  if (arguments.optimizer) step.optimizer = parse_optimizer(*arguments.optimizer);
+  step.learning_rate = arguments.learning_rate.value_or(step.learning_rate);
+  step.microbatches = parse_positive("--accumulate", arguments.accumulate);
+  step.frozen = arguments.freeze;
+  step.eager = arguments.eager;
+  if (arguments.recompute != "auto") {
+    options.recompute =
+        within("--recompute takes auto or a mode", [&] { return parse_recompute(arguments.recompute); });
+  }
+  if (arguments.recipe) options.recipe = parse_recipe(*arguments.recipe);
+  if (arguments.overlap) options.overlap = parse_overlap(*arguments.overlap);
+  return options;
+}
+
 PlanOptions plan_options(const PlanArguments& arguments) {
-  PlanOptions options;
+  PlanOptions options = {.training = training_options(arguments), .explain = arguments.explain};
   if (arguments.mesh) options.mesh = Mesh::parse(*arguments.mesh);
   if (arguments.devices) options.devices = parse_count("--devices", *arguments.devices);
   if (arguments.cluster) options.cluster = Cluster::load(*arguments.cluster);
@@ -55,11 +84,30 @@ PlanOptions plan_options(const PlanArguments& arguments) {
   return options;
 }
 
+// The graph is that of one microbatch, so its sizes come from the first. A parameter may also start with a
+// dimension of that size, which only reading the graph can tell.
+Graph read_graph(const std::string& bytes, const std::string& file, const LoadOptions& load,
+                 int64_t microbatches) {
+  if (microbatches == 1 || load.values.empty()) return parse_graph(bytes, file, load);
+  LoadOptions first = load;
+  for (auto& [name, value] : first.values) {
+    const Shape& shape = value->shape();
+    if (!shape.empty() && shape[0] == microbatches)
+      value = std::make_shared<Array>(value->view({shape.begin() + 1, shape.end()}).clone());
+  }
+  try {
+    return parse_graph(bytes, file, first);
+  } catch (const Error&) {
+    return parse_graph(bytes, file, load);
+  }
+}
+
 Plan make_or_read_plan(const PlanArguments& arguments, const LoadOptions& load, bool will_run) {
   const std::string bytes = read_file(arguments.file);
   if (!is_plan_file(bytes)) {
     PlanOptions options = plan_options(arguments);
-    Graph graph = parse_graph(bytes, arguments.file, load);
+    Graph graph =
+        read_graph(bytes, arguments.file, load, options.training ? options.training->step.microbatches : 1);
     const InterruptHandler handler;
     options.stop = &interrupted;
     Plan made = plan(std::move(graph), options);
@@ -72,6 +120,7 @@ Plan make_or_read_plan(const PlanArguments& arguments, const LoadOptions& load, 
       fail("a plan file cannot be changed by {}; plan the graph again instead",
            fmt::join(arguments.planning_flags, ", "));
     }
+    if (arguments.steps && !stored.graph.is_training_step()) fail("--steps needs a plan made with --train");
     return stored;
   });
 }
@@ -82,7 +131,9 @@ void write_outputs(const Graph& graph, const RunResult& result, const fs::path& 
   if (error) throw Failure(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
   OutputFiles files;
   for (size_t i = 0; i < result.outputs.size(); ++i) {
-    const std::string& name = graph[graph.outputs()[i]].name;
+    // A source's next value goes by the source's name, so that it can be given back.
+    const Tensor& output = graph[graph.outputs()[i]];
+    const std::string& name = output.replaces >= 0 ? graph[output.replaces].name : output.name;
     const Array& value = *result.outputs[i];
     record.files[name] = (folder / (as_file_name(name) + ".npy")).string();
     files.add(record.files[name],
@@ -114,6 +165,7 @@ void plan_command(const PlanArguments& arguments) {
 void run_command(const PlanArguments& arguments) {
   const Notation notation = parse_notation(arguments.notation);
   const int64_t seed = parse_count("--seed", arguments.seed);
+  const int64_t steps = parse_positive("--steps", arguments.steps);
   const LoadOptions load = load_options(arguments);
   const Plan made = make_or_read_plan(arguments, load, true);
   const Graph& graph = made.imported;
@@ -129,13 +181,19 @@ void run_command(const PlanArguments& arguments) {
                printable(fmt::to_string(fmt::join(record.seeded, ", "))), seed);
   }
 
-  const RunResult result = within(arguments.file, [&] { return execute(made, sources.values); });
+  RunResult result;
+  if (graph.is_training_step()) {
+    TrainingRun run =
+        within(arguments.file, [&] { return take_steps(made, sources.values, steps, arguments.verify); });
+    record.losses = std::move(run.losses);
+    result = std::move(run.last);
+  } else {
+    result = within(arguments.file, [&] { return execute(made, sources.values); });
+    if (arguments.verify) record.magnified = verify(made, sources.values, result).value_or("");
+  }
+  record.verified = arguments.verify;
   record.peak_bytes = result.peak_bytes;
   record.received_bytes = result.received_bytes;
-  if (arguments.verify) {
-    record.magnified = verify(made, sources.values, result).value_or("");
-    record.verified = true;
-  }
   if (arguments.output_dir) write_outputs(graph, result, *arguments.output_dir, record);
   fmt::print("{}", arguments.json ? plan_json(made, notation, &record) : run_text(made, record, notation));
 }

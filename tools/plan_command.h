@@ -19,12 +19,26 @@ struct PlanArguments {
   std::string seed = "0";
   std::optional<double> time_limit;
   std::optional<std::string> target;
-  // Those of the above that were given and would change a plan.
+  std::vector<std::string> explain;
+
+  bool train = false;
+  std::optional<std::string> loss;
+  std::optional<std::string> optimizer;
+  std::optional<double> learning_rate;
+  std::optional<std::string> accumulate;
+  std::vector<std::string> freeze;
+  std::string recompute = "auto";
+  std::optional<std::string> recipe;
+  std::optional<std::string> overlap;
+  bool eager = false;
+  // Those of the above that were given and would change a plan, and those of them that need --train.
   std::vector<std::string> planning_flags;
+  std::vector<std::string> training_flags;
 
   std::vector<std::string> inputs;
   std::optional<std::string> plan_file;
   std::optional<std::string> output_dir;
+  std::optional<std::string> steps;
   bool verify = false;
   bool unfolded = false;
   bool json = false;
