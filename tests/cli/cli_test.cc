@@ -201,5 +201,94 @@ TEST_F(Cli, EveryCommandHasHelp) {
   }
 }
 
+class CliTraining : public Cli {
+ protected:
+  void SetUp() override {
+    Cli::SetUp();
+    fs::copy(SHARDPLAN_SOURCE "/tests/program/version2.json", folder / "mlp.json");
+  }
+
+  const std::string mlp = " mlp.json --train --loss mse --mesh dp=2 --dim batch=4";
+};
+
+TEST_F(CliTraining, PlanGivesTheVerdictThenRecipesParametersAndPasses) {
+  ASSERT_EQ(run("plan" + mlp + " --explain w1"), 0) << err;
+  size_t at = 0;
+  for (const char* part :
+       {"it fits", "step time", "exposed", "recompute", "optimizer state", "Recipes", "fsdp", "Parameters",
+        "Forward pass", "Backward pass", "Update", "Layouts for", "chosen"}) {
+    ASSERT_NE(at = out.find(part, at), std::string::npos) << part << " in\n" << out;
+  }
+}
+
+TEST_F(CliTraining, JsonHasTheMemoryTheRecipesAndEachLayoutOfAParameter) {
+  const Json plan =
+      json("plan" + mlp + " --recipe fsdp --recompute none --accumulate 2 --freeze b1 --explain w1");
+  EXPECT_EQ(plan["recipe"], "fsdp");
+  EXPECT_EQ(plan["recompute"], "none");
+  EXPECT_EQ(plan["microbatches"], 2);
+  const Json& layouts = plan["layouts"];
+  for (const char* name : {"w1", "w1:grad", "w1:state"}) EXPECT_EQ(layouts[name], "[dp,-]") << name;
+  EXPECT_EQ(layouts["w1:use"], "[-,-]");
+  EXPECT_FALSE(layouts.contains("b1:grad"));
+  int64_t total = 0;
+  for (const Json& bytes : plan["memory"]) total += bytes.get<int64_t>();
+  EXPECT_EQ(plan["memory"].size(), 5);
+  EXPECT_EQ(plan["peak_bytes"], total);
+  EXPECT_LT(plan["compute_seconds"], plan["step_seconds"]);
+  EXPECT_GT(plan["explanations"][0]["alternatives"].size(), 1);
+
+  const Json recipes = json("plan" + mlp)["recipes"];
+  EXPECT_GE(recipes.size(), 4);
+  for (const Json& recipe : recipes) EXPECT_GE(recipe["ratio"], 1 - 1e-9) << recipe;
+}
+
+TEST_F(CliTraining, OutputsCanBeGivenBackToGoOn) {
+  ASSERT_EQ(run("plan" + mlp + " --learning-rate 0.01 -o mlp.plan"), 0) << err;
+  const Json three = json("run mlp.plan --steps 3 --verify");
+  EXPECT_LT(three["losses"][2], three["losses"][0]);
+  EXPECT_EQ(three["measured"]["peak_bytes"], three["peak_bytes"]);
+
+  const Json one = json("run mlp.plan --output-dir out");
+  std::string inputs;
+  for (const auto& [name, file] : one["files"].items()) {
+    if (name != "loss" && !name.ends_with(":grad"))
+      inputs += " --input " + name + "=" + file.get<std::string>();
+  }
+  EXPECT_TRUE(fs::exists(folder / "out/w1:grad.npy"));
+  EXPECT_EQ(json("run mlp.plan --steps 2" + inputs)["losses"],
+            Json({three["losses"][1], three["losses"][2]}));
+}
+
+TEST_F(CliTraining, InputsHaveADimensionForTheMicrobatches) {
+  const std::string command = "run mlp.json --train --loss mse --devices 2 --accumulate 4 --verify --input ";
+  write("stacked.npy", Array::of(DType::kFloat32, {4, 6, 4}, std::vector(96, 0.5)));
+  write("w1.npy", Array::of(DType::kFloat32, {4, 8}, std::vector(32, 0.1)));
+  EXPECT_EQ(run(command + "x=stacked.npy --input target=stacked.npy --input w1=w1.npy"), 0) << err;
+  for (const int64_t batch : {4, 6}) {
+    write("one.npy", Array::of(DType::kFloat32, {batch, 4}, std::vector(batch * 4, 0.5)));
+    EXPECT_EQ(run(command + "x=one.npy"), 2);
+    EXPECT_THAT(err, HasSubstr("leading dimension for the 4 microbatches"));
+  }
+}
+
+TEST_F(CliTraining, MisusedFlagsAreNamed) {
+  ASSERT_EQ(run("plan kmeans.json -o k.plan"), 0) << err;
+  for (const auto& [command, complaint] : std::vector<std::pair<std::string, std::string>>{
+           {"plan kmeans.json --loss mse", "--loss needs --train"},
+           {"plan kmeans.json --eager", "--eager needs --train"},
+           {"run kmeans.json --steps 2", "--steps needs --train"},
+           {"run k.plan --steps 2", "a plan made with --train"},
+           {"run k.plan --train --recipe ddp", "cannot be changed by --train, --recipe"},
+           {"run" + mlp + " --steps 0", "--steps must be at least 1"},
+           {"plan" + mlp + " --accumulate 0", "--accumulate must be at least 1"},
+           {"plan" + mlp + " --learning-rate -1", "learning rate"},
+           {"plan" + mlp + " --overlap weight", "did you mean 'weights'"},
+           {"plan" + mlp + " --recompute some", "auto"}}) {
+    EXPECT_EQ(run(command), 2) << command;
+    EXPECT_THAT(err, HasSubstr(complaint));
+  }
+}
+
 }  // namespace
 }  // namespace shardplan
