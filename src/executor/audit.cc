@@ -82,7 +82,9 @@ class Auditor {
     for (const BufferId id : instruction.inputs) {
       const Array& value = *values.emplace_back(std::make_shared<Array>(simulation_.value(id)));
       if (is_float(value.dtype())) term *= largest_finite(value);
-      scale = std::max(scale, addends_of(id));
+      // Addends that are widened were merged here with the rounding of their own dtype.
+      const DType wide = graph_[program_.buffers[instruction.outputs[0]].tensor].dtype();
+      scale = std::max(scale, addends_of(id) * std::max(1.0, rounding_of(value.dtype()) / rounding_of(wide)));
     }
     simulation_.run(instruction);
     if (const Move* move = instruction.move()) {

@@ -13,6 +13,10 @@ namespace {
 // No more ops than this are shown in full.
 constexpr size_t kFewOps = 150, kFewOpsInAPass = 50;
 
+bool ends_op(const Graph& graph, size_t node) {
+  return node + 1 == graph.nodes().size() || graph.nodes()[node + 1].op != graph.nodes()[node].op;
+}
+
 class Listing {
  public:
   Listing(const Plan& plan, const Forecast& forecast, Notation notation, bool unfolded)
@@ -161,15 +165,22 @@ class Listing {
     Entry& entry = entries_.back();
     entry.seconds += cost.seconds;
     entry.multiplies |= !work_of({graph_, graph_.nodes()[compute.node]}, compute.sharding).products.empty();
-    if (compute.node + 1 < std::ssize(graph_.nodes()) && graph_.nodes()[compute.node + 1].op == op) return;
+    if (!ends_op(graph_, compute.node)) return;
 
     const std::string& type = graph_.ops()[op].type;
     inputs_.layouts.emplace_back("->");
     entry.kind += type;
     entry.types = {type};
-    // A rewrite took over the rest of it.
+    // A rewrite took over the rest of it, or it makes gradients that have no names.
+    const char* relation = graph_.ops()[op].pass == Pass::kBackward ? "for" : "part of";
     if (outputs_.names.empty())
-      outputs_ = {{fmt::format("part of '{}'", graph_.ops()[op].name)}, {layout_of(instruction.outputs[0])}};
+      outputs_ = {{fmt::format("{} '{}'", relation, graph_.ops()[op].name)},
+                  {layout_of(instruction.outputs[0])}};
+    // Each part of the optimizer's state would repeat its parameter's name.
+    if (graph_.ops()[op].pass == Pass::kUpdate && outputs_.names.size() > 1) {
+      outputs_ = {{outputs_.names[0]}, {outputs_.layouts[0]}};
+      inputs_ = {{"..."}, {"->"}};
+    }
     entry.call =
         fmt::format("{} = {}({})", fmt::join(outputs_.names, ", "), type, fmt::join(inputs_.names, ", "));
     entry.layouts = fmt::format("{} {}", fmt::join(inputs_.layouts, " "), fmt::join(outputs_.layouts, " "));
@@ -205,13 +216,16 @@ std::array<std::vector<int>, 3> by_pass(const Graph& graph, const Program& progr
       pass.push_back(std::exchange(movers[id], -1));
     std::reverse(pass.begin() + first, pass.end());
   };
+  std::vector<TensorId> made;  // By the op so far.
   for (size_t index = 0; index < runners.size(); ++index) {
     if (runners[index] < 0) continue;
     const Node& node = graph.nodes()[index];
     std::vector<int>& pass = passes[static_cast<size_t>(graph.pass_of(node))];
     for (const BufferId id : program.instructions[runners[index]].inputs) add_steps_to(id, pass);
     pass.push_back(runners[index]);
-    for (const TensorId id : node.outputs) add_steps_to(program.homes[id], pass);
+    made.insert(made.end(), node.outputs.begin(), node.outputs.end());
+    if (!ends_op(graph, index)) continue;
+    for (const TensorId id : std::exchange(made, {})) add_steps_to(program.homes[id], pass);
   }
   for (BufferId id = 0; id < std::ssize(movers); ++id) add_steps_to(id, passes.back());
   return passes;

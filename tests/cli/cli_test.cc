@@ -222,8 +222,7 @@ TEST_F(CliTraining, PlanGivesTheVerdictThenRecipesParametersAndPasses) {
 }
 
 TEST_F(CliTraining, JsonHasTheMemoryTheRecipesAndEachLayoutOfAParameter) {
-  const Json plan =
-      json("plan" + mlp + " --recipe fsdp --recompute none --accumulate 2 --freeze b1 --explain w1");
+  const Json plan = json("plan" + mlp + " --recipe fsdp --recompute none --accumulate 2 --freeze b1");
   EXPECT_EQ(plan["recipe"], "fsdp");
   EXPECT_EQ(plan["recompute"], "none");
   EXPECT_EQ(plan["microbatches"], 2);
@@ -236,9 +235,10 @@ TEST_F(CliTraining, JsonHasTheMemoryTheRecipesAndEachLayoutOfAParameter) {
   EXPECT_EQ(plan["memory"].size(), 5);
   EXPECT_EQ(plan["peak_bytes"], total);
   EXPECT_LT(plan["compute_seconds"], plan["step_seconds"]);
-  EXPECT_GT(plan["explanations"][0]["alternatives"].size(), 1);
 
-  const Json recipes = json("plan" + mlp)["recipes"];
+  const Json searched = json("plan" + mlp + " --explain w1");
+  EXPECT_GT(searched["explanations"][0]["alternatives"].size(), 1);
+  const Json& recipes = searched["recipes"];
   EXPECT_GE(recipes.size(), 4);
   for (const Json& recipe : recipes) EXPECT_GE(recipe["ratio"], 1 - 1e-9) << recipe;
 }

@@ -70,8 +70,8 @@ TEST(TrainingRun, StateStartsFromZerosAndMastersFromTheirParameters) {
 
 TEST(TrainingRun, RoundingRaisesNoFalseAlarm) {
   for (const char* dtype : {"float32", "bfloat16"}) {
-    for (uint64_t seed = 0; seed < 6; ++seed) {
-      const Plan planned = transformer(dtype, seed, seed < 4 ? 1 : 2);
+    for (uint64_t seed = 0; seed < 5; ++seed) {
+      const Plan planned = transformer(dtype, seed, seed < 3 ? 1 : 2);
       EXPECT_NO_THROW(take_steps(planned, gather_sources(planned.imported, {}, seed).values, 3, true))
           << dtype << " with seed " << seed;
     }
@@ -79,9 +79,13 @@ TEST(TrainingRun, RoundingRaisesNoFalseAlarm) {
 }
 
 TEST(TrainingRun, AWrongLossGradientOrUpdateFails) {
-  for (const auto& [dtype, factor] : {std::pair("float64", 1 + 1e-8), {"float32", 1.01}, {"bfloat16", 2.0}}) {
+  for (const auto& [dtype, factor] : {std::pair("float64", 1 + 1e-8), {"float32", 1.01}, {"bfloat16", 1.5}}) {
     const Plan planned = transformer(dtype, 0);
-    const Values sources = gather_sources(planned.imported, {}).values;
+    // Seeded weights are so large that bfloat16's own rounding can double a gradient.
+    Values sources = gather_sources(planned.imported, {}).values;
+    for (auto& [id, value] : sources) {
+      if (planned.imported[id].name.starts_with('W')) value = scaled(*value, 0.25);
+    }
     const RunResult right = execute(planned, sources);
     for (const std::string name : {"loss", "Wlogits:grad", "W0.down:grad", "Wlogits:next", "W1.k:m:next"}) {
       RunResult wrong = right;

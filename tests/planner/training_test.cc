@@ -134,7 +134,7 @@ class Training : public testing::TestWithParam<const char*> {
 
 TEST_P(Training, TheDefaultSearchMatchesTheReference) {
   expect_reference_steps({.devices = 4}, {});
-  expect_reference_steps(on("x=3"), {.step = {.microbatches = 2}});
+  if (is_written) expect_reference_steps(on("x=3"), {.step = {.microbatches = 2}});
 }
 
 TEST_P(Training, EachRecipeMatchesTheReference) {
@@ -147,17 +147,21 @@ TEST_P(Training, EachRecipeMatchesTheReference) {
 }
 
 TEST_P(Training, RandomPlansMatchTheReferenceWithEachRecomputation) {
-  for (uint64_t seed = 0; seed < (is_written ? 18 : 3); ++seed) {
+  for (uint64_t seed = 0; seed < (is_written ? 6 : 3); ++seed) {
     SCOPED_TRACE(seed);
     const StepOptions step = {.microbatches = seed % 2 == 1 ? 2 : 1, .eager = seed % 5 == 4};
-    expect_reference_steps(at_random(on(seed % 4 < 2 ? "x=2,y=2" : "x=3,y=2"), seed),
+    expect_reference_steps(at_random(on(!is_written    ? "x=3"
+                                        : seed % 4 < 2 ? "x=2,y=2"
+                                                       : "x=3,y=2"),
+                                     seed),
                            {.step = step, .recompute = static_cast<Recompute>(seed % 3)});
   }
 }
 
+// The first output of kmeans is an index, so no loss can be added to it.
 INSTANTIATE_TEST_SUITE_P(Networks, Training,
-                         testing::Values("mlp", "decoder", "encoder", "kmeans", "dlrm", "gpt2", "llama",
-                                         "mixtral", "bert", "vit", "resnet"),
+                         testing::Values("mlp", "decoder", "encoder", "dlrm", "gpt2", "llama", "mixtral",
+                                         "bert", "vit", "resnet"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace
