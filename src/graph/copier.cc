@@ -21,10 +21,9 @@ void carry_pins(const Op::Pins& from, const std::vector<TensorId>& before, const
 
 }  // namespace
 
-Copier::Copier(const Graph& old, const std::vector<bool>& sources)
-    : old_(old), new_ids_(old.tensors().size(), -1) {
-  for (const TensorId id : old.sources()) {
-    if (sources[id]) (*this)[id];
+void Copier::copy_sources(const std::vector<bool>& marks) {
+  for (const TensorId id : old_.sources()) {
+    if (marks[id]) (*this)[id];
   }
 }
 
@@ -43,16 +42,9 @@ std::vector<TensorId> Copier::operator[](std::span<const TensorId> old) {
   return ids;
 }
 
-void Copier::enter(int op) {
-  const Op& old = old_.ops()[op];
-  if (std::exchange(entered_, {op, false}) != entered_)
-    graph_.begin_op(old.name, old.type, old.pass, old.layer);
-}
-
-void Copier::enter_again(int op) {
-  const Op& old = old_.ops()[op];
-  if (std::exchange(entered_, {op, true}) != entered_)
-    graph_.begin_op(old.name, old.type + " again", Pass::kBackward, old.layer);
+void Copier::enter(int op, const std::string& type, Pass pass) {
+  if (std::exchange(op_, op) != op || graph_.current_op().type != type)
+    graph_.begin_op(old_.ops()[op].name, type, pass, old_.ops()[op].layer);
 }
 
 std::vector<TensorId> Copier::repeat(const Node& node, const std::vector<TensorId>& inputs) {

@@ -7,8 +7,10 @@ namespace shardplan {
 // Builds a graph out of the parts of an old one, for passes that drop, repeat or replace some of its nodes.
 class Copier {
  public:
+  explicit Copier(const Graph& old) : old_(old), new_ids_(old.tensors().size(), -1) {}
+
   // Copies the sources that are marked. Any other is copied when it is first asked for.
-  Copier(const Graph& old, const std::vector<bool>& sources);
+  void copy_sources(const std::vector<bool>& marks);
 
   Graph& graph() { return graph_; }
   // The tensor that stands for an old one.
@@ -16,9 +18,8 @@ class Copier {
   std::vector<TensorId> operator[](std::span<const TensorId> old);
 
   // Nodes added from now on belong to a copy of this op.
-  void enter(int op);
-  // The same, for an op that the backward pass runs a second time.
-  void enter_again(int op);
+  void enter(int op) { enter(op, old_.ops()[op].type, old_.ops()[op].pass); }
+  void enter(int op, const std::string& type, Pass pass);
   // Adds a node like the old one to the current op, with its share of the op's strategy. Its outputs have
   // their origins, but stand for nothing yet.
   std::vector<TensorId> repeat(const Node& node, const std::vector<TensorId>& inputs);
@@ -37,7 +38,7 @@ class Copier {
   Graph graph_;
   std::vector<TensorId> new_ids_;
   std::vector<TensorId> origins_;
-  std::pair<int, bool> entered_ = {-1, false};  // An old op, and whether it runs again.
+  int op_ = -1;  // The old one that was entered last.
 };
 
 // Marks the tensors whose origins are marked.

@@ -290,7 +290,8 @@ class Fuser {
         if (!contains(kernel.values, id)) is_read[id] = true;
       }
     }
-    Copier copier(graph_, stays_);
+    Copier copier(graph_);
+    copier.copy_sources(stays_);
     for (const int host : hosts) {
       if (kernels_[host].values.size() > 1) {
         add_kernel(host, is_read, copier);

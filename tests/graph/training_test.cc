@@ -1,3 +1,4 @@
+#include "graph/copier.h"
 #include "graph/steps.h"
 
 namespace shardplan {
@@ -276,6 +277,18 @@ TEST(Step, KeptTensorsSurvive) {
   }
 }
 
+TEST(Step, AnOpKeepsItsStrategyWhenItRunsAgain) {
+  const Graph model =
+      model_of(spec("x:4,6 A:6,6 B:6,2", {node("MatMul", "x A", "a", R"("strategy": [[2, 1], [1, 1]])"),
+                                          node("Mul", "a a", "square"), node("MatMul", "square B", "y")}));
+  const Rewritten real = step_of(model, {.loss = Loss::kMse}).realistic(Recompute::kFull);
+  std::vector<std::string> pinned;
+  for (const Op& op : real.graph.ops()) {
+    for (const auto& operand : op.strategy) pinned.push_back(op.type + ": " + real.graph[operand.first].name);
+  }
+  EXPECT_THAT(pinned, ElementsAre("MatMul: x", "MatMul: A", "MatMul again: x", "MatMul again: A"));
+}
+
 TEST(Step, SumsEachGradientALayerLater) {
   const Graph graph =
       step_of(Transformer{4, "bfloat16"}.model(), {.loss = Loss::kCrossEntropy, .microbatches = 2})
@@ -371,6 +384,15 @@ TEST(Recompute, MakesOnlyWhatIsNeededAndOnlyOnce) {
   EXPECT_EQ(products(Recompute::kSelective) - products(Recompute::kNone), 2 * 3);
 }
 
+TEST(Recompute, KeepsAViewRatherThanRunAnotherKernelForIt) {
+  const Graph model = model_of(
+      spec("x:6,4 A:4,4 B:4 C:4,2",
+           {node("Gemm", "x A B", "flat"), node("Reshape", "flat", "cut", R"("attrs": {"shape": [2, 3, 4]})"),
+            node("Sin", "cut", "wave"), node("MatMul", "wave C", "y")}));
+  const Graph graph = step_of(model, {.loss = Loss::kMse}).realistic(Recompute::kNone).graph;
+  for (const Op& op : graph.ops()) EXPECT_FALSE(op.layer >= 0 && op.type.ends_with("again")) << op.type;
+}
+
 Graph shared_model(const std::string& name, int64_t sequence) {
   const std::filesystem::path file = data_folder() / "models" / name / "model.onnx";
   LoadOptions options;
@@ -380,15 +402,32 @@ Graph shared_model(const std::string& name, int64_t sequence) {
   return load_graph(std::filesystem::exists(file) ? file.string() : file.string() + ".gz", options);
 }
 
+Graph in_float64(const Graph& model) {
+  Copier copier(model);
+  for (const TensorId id : model.sources()) {
+    Tensor tensor = model[id];
+    if (is_float(tensor.dtype())) {
+      tensor.element.dtype = DType::kFloat64;
+      if (tensor.value) tensor.value = array(tensor.shape, tensor.value->to_doubles(), DType::kFloat64);
+    }
+    copier.adopt(copier.graph().add_source(tensor), id);
+  }
+  for (Node node : model.nodes()) {
+    if (node.attributes.text("dtype", "") == "float32") node.attributes.set("dtype", "float64");
+    copier.copy(node);
+  }
+  return copier.finish(model.outputs()).graph;
+}
+
 TEST(Models, SmallOnesTrainAlikeInEveryMode) {
   SKIP_WITHOUT_DATA();
   for (const std::string name : {"gpt2", "llama", "mixtral", "bert", "vit", "resnet", "dlrm"}) {
-    const Graph model = shared_model("small/" + name, 8);
+    const Graph model = in_float64(shared_model("small/" + name, 8));
     for (const Recompute mode : kModes) {
       SCOPED_TRACE(name + " " + std::string(name_of(mode)));
       const TrainingStep step = step_of(model, {.loss = Loss::kMse, .eager = mode == Recompute::kSelective});
       const Rewritten real = step.realistic(mode);
-      expect_same_values(real, step.reference(), 1e-4);
+      expect_same_values(real, step.reference(), 1e-9);
       if (name == "resnet") {
         EXPECT_EQ(layers_of(real.graph).size(), 4);
       } else if (name != "dlrm") {
@@ -406,6 +445,7 @@ TEST(Models, FullOnesHaveTheirLayers) {
     const TrainingStep step = step_of(shared_model(std::string("full/") + name, 512), kClassify);
     for (const Recompute mode : kModes) expect_equal_layers(step.realistic(mode).graph, count);
   }
+  EXPECT_EQ(layers_of(step_of(shared_model("full/llama3-70b", 512), kClassify).reference()).size(), 80);
   const Graph resnet = shared_model("full/resnet50", 0);
   EXPECT_EQ(layers_of(step_of(resnet, kClassify).reference()).size(), 16);
   EXPECT_EQ(trained_in(resnet, kClassify).size(), 161);

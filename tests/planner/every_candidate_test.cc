@@ -48,7 +48,7 @@ std::vector<Graph> graphs() {
       if (is_float(all[index][forward.outputs[0]].dtype())) all.push_back(backward_of(all[index], forward));
     }
   }
-  // Fused chains: with two outputs, with a reduction, and linear.
+  // Fused chains, some with several outputs or a reduction.
   for (const std::string& json :
        {spec("a:bfloat16:3,5 b:bfloat16:5", {node("LayerNormalization", "a b", "x y z")}),
         spec("a:3,5 b:5 c:3,1", {node("Mean", "a b c", "y")})}) {

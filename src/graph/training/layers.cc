@@ -265,7 +265,8 @@ void find_layers(Graph& graph, TensorId loss) {
 Rewritten with_layers_apart(const Graph& forward) {
   const std::vector<Node>& nodes = forward.nodes();
   const std::vector<bool> shared = shared_by_layers(forward);
-  Copier copier(forward, std::vector<bool>(shared.size(), true));
+  Copier copier(forward);
+  copier.copy_sources(std::vector<bool>(shared.size(), true));
   std::map<std::pair<int, TensorId>, TensorId> aliases;
   for (int first = 0, end = 0; first < std::ssize(nodes); first = end) {
     const int layer = forward.ops()[nodes[first].op].layer;

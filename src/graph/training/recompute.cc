@@ -83,8 +83,12 @@ class Policy {
     if (is_view(node)) {
       const TensorId base = node.inputs[0];
       facts.basis = remade_[base] ? facts_[base].basis : base;
-      return remade_[base] || node.primitive == &kTile || step_[base].producer < 0 ||
-             facts_[base].read_backward;
+      const bool is_stored_anyway =
+          facts.basis >= 0 && (step_[facts.basis].producer < 0 || facts_[facts.basis].read_backward);
+      // Otherwise the view is kept in place of its base, unless a chain of element-wise steps runs through
+      // it.
+      return is_stored_anyway || facts_[base].read_backward || node.primitive == &kTile ||
+             (remade_[base] && (step_[id].internal || step_[id].shape == step_[base].shape));
     }
     if ((node.primitive != &kApply && node.primitive != &kCast) || facts.is_small || facts.feeds_product)
       return false;
@@ -108,12 +112,10 @@ class Policy {
 class Recomputer {
  public:
   Recomputer(const Graph& step, std::vector<bool> remade)
-      : step_(step),
-        remade_(std::move(remade)),
-        copier_(step, std::vector<bool>(remade_.size(), true)),
-        clones_(remade_.size(), -1) {}
+      : step_(step), remade_(std::move(remade)), copier_(step), clones_(remade_.size(), -1) {}
 
   Rewritten run(const std::vector<int>& order) {
+    copier_.copy_sources(std::vector<bool>(remade_.size(), true));
     for (size_t first = 0, end = 0; first < order.size(); first = end) {
       const int op = step_.nodes()[order[first]].op;
       while (end < order.size() && step_.nodes()[order[end]].op == op) ++end;
@@ -148,7 +150,7 @@ class Recomputer {
     }
     for (const int index : missing) {
       const Node& node = step_.nodes()[index];
-      copier_.enter_again(node.op);
+      copier_.enter(node.op, step_.ops()[node.op].type + " again", Pass::kBackward);
       const std::vector<TensorId> outputs = copier_.repeat(node, inputs_again(node));
       for (size_t i = 0; i < outputs.size(); ++i) clones_[node.outputs[i]] = outputs[i];
     }

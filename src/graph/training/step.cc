@@ -44,7 +44,8 @@ std::pair<Rewritten, TensorId> forward_pass(const Graph& model, const std::vecto
     if (!is_needed(model.nodes()[index])) continue;
     for (const TensorId id : model.nodes()[index].inputs) needed[id] = true;
   }
-  Copier copier(model, needed);
+  Copier copier(model);
+  copier.copy_sources(needed);
   for (const Node& node : model.nodes()) {
     if (is_needed(node)) copier.copy(node);
   }
