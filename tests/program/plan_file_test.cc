@@ -1,5 +1,7 @@
 #include "common/read_file.h"
 #include "graphs.h"
+#include "shardplan/executor/training.h"
+#include "shardplan/report/report.h"
 
 namespace shardplan {
 namespace {
@@ -25,6 +27,24 @@ TEST(PlanFile, KeepsEverything) {
     EXPECT_EQ(stored.forecast().seconds, original.forecast().seconds);
     EXPECT_EQ(stored.forecast().received_bytes, original.forecast().received_bytes);
   }
+}
+
+int version_of(const Plan& planned) {
+  const std::string bytes = serialize_plan(planned);
+  return bytes[bytes.find("shardplan") + 10];
+}
+
+TEST(PlanFile, OnlyTrainingAndExplanationsNeedVersion2) {
+  const Graph graph = load_graph(SHARDPLAN_SOURCE "/tests/program/version2.json", {.dims = {{"batch", 4}}});
+  PlanOptions options = on("dp=2");
+  EXPECT_EQ(version_of(plan(graph, options)), 1);
+  options.explain = {"w1"};
+  EXPECT_EQ(version_of(plan(graph, options)), 2);
+  options.training = {.step = {.loss = Loss::kMse, .microbatches = 3}, .recipe = Recipe::kFsdp};
+  const Plan original = plan(graph, options), stored = parse_plan(serialize_plan(original));
+  EXPECT_EQ(version_of(original), 2);
+  EXPECT_EQ(plan_json(stored), plan_json(original));
+  EXPECT_EQ(serialize_plan(stored), serialize_plan(original));
 }
 
 TEST(PlanFile, AnyDamageIsRefused) {
@@ -68,6 +88,28 @@ TEST(PlanFile, Version1StillRuns) {
   const RunResult result = run_checked(stored, {{"a", iota({4, 6})}, {"i", integers({3}, {-1, 0, 2})}});
   EXPECT_TRUE(close(*result.outputs[0], *array({2}, {42, 56140}), 0, 0));
   EXPECT_TRUE(close(*result.outputs[1], *integers({3}, {1, 1, 1}), 0, 0));
+}
+
+// Nor is this one. It trains version2.json on two microbatches, with buckets and overlaps. The losses are
+// those of PyTorch's AdamW.
+TEST(PlanFile, Version2StillTrains) {
+  const Plan stored = parse_plan(read_file(SHARDPLAN_SOURCE "/tests/program/version2.plan"));
+  const auto wave = [](const Shape& shape) {
+    Numbers values = iota(shape)->to_doubles();
+    for (double& x : values) x = std::sin(x * static_cast<double>(values.size()));
+    return array(shape, values);
+  };
+  const NamedValues given = {{"x", wave({2, 4, 4})},
+                             {"target", array({2, 4, 4}, Numbers(32, 0))},
+                             {"w1", wave({4, 8})},
+                             {"b1", wave({8})},
+                             {"w2", wave({8, 4})}};
+  const TrainingRun run = take_steps(stored, gather_sources(stored.imported, given).values, 3, true);
+  EXPECT_THAT(run.losses, testing::Pointwise(testing::DoubleNear(1e-5), {0.4349897, 0.1461255, 0.1925228}));
+  EXPECT_EQ(run.last.peak_bytes, 1052);
+  EXPECT_EQ(stored.forecast().collectives, 9);
+  EXPECT_EQ(stored.findings.recipes.size(), 5);
+  EXPECT_EQ(stored.findings.explanations.at(0).alternatives.size(), 4);
 }
 
 }  // namespace
