@@ -14,7 +14,7 @@ struct Piece {
   enum Kind : uint8_t {
     kFixed,
     kBarrier,   // The end of a microbatch, which nothing passes.
-    kSide,      // Light work on weights or gradients, which goes along with their redistributions.
+    kSide,      // Light work on weights, gradients or addends, which goes along with their redistributions.
     kTransfer,  // A redistribution, or a bucket of them.
     kWait,      // For the transfer before it, whose inputs it holds on to.
   };

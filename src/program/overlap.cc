@@ -65,7 +65,9 @@ class Scheduler {
     const bool talks = forecaster_.prices()[instructions[0]].link >= 0;
     if (first.move() != nullptr && talks)
       return !is_data || overlap_ == Overlap::kAll ? Piece::kTransfer : Piece::kFixed;
-    if (is_data || talks) return Piece::kFixed;
+    // Adding up addends goes with their reduction, which can then start before the next product.
+    const bool is_pending = !program_.buffers[first.outputs[0]].layout.pending().empty();
+    if (talks || (is_data && !(is_pending && overlap_ == Overlap::kAll))) return Piece::kFixed;
     if (first.move() != nullptr) return Piece::kSide;
     const Node& node = graph_.nodes()[first.compute()->node];
     return graph_.pass_of(node) != Pass::kUpdate && only_carries(node) ? Piece::kSide : Piece::kFixed;

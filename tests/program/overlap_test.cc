@@ -75,6 +75,14 @@ TEST(Overlap, AReductionRunsBesideTheKernelThatFollowsItsProducer) {
   EXPECT_EQ(b.overlapped().seconds, 2 + 2 + 3);
 }
 
+TEST(Overlap, AddendsAreAddedEarlyForTheirReduction) {
+  Bench b;
+  const BufferId first = b.source(Role::kInput, "[-]+y"), second = b.source(Role::kInput, "[-]+y");
+  const BufferId other = b.neg(b.source(Role::kInput));
+  EXPECT_EQ(b.finish({b.add(b.reduce(b.add(first, second)), other)}).seconds, 2 + 3 + 2 + 3);
+  EXPECT_EQ(b.overlapped().seconds, 3 + 2 + 3);
+}
+
 // Any mix of kernels, views, weights and sums.
 Bench random_step(uint64_t seed) {
   std::mt19937_64 random(seed);
