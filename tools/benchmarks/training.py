@@ -110,7 +110,7 @@ def print_truth(program: str) -> None:
     print_header("model", "mesh", "settings", "measured tokens/s", "predicted", "measured GiB", "predicted")
     for row in PUBLISHED:
         mesh, recipe = (f"dp={row.fsdp},tp={row.tp}", "fsdp-tp") if row.tp > 1 else (f"dp={row.fsdp}", "fsdp")
-        flags = f"--mesh {mesh} --recipe {recipe} {row.settings} --overlap weights --freeze *inv_freq*"
+        flags = f"--mesh {mesh} --recipe {recipe} {row.settings} --overlap weights --freeze expand_1"
         cluster = f"--cluster {CLUSTERS / 'h100-96gb.json'}"
         plan = run(program, training(row.model, f"{flags} {cluster}", row.batch * row.fsdp, 8192)).plan
         speed = compared(row.batch * 8192 / row.tp / plan["step_seconds"], row.tokens_per_second, 0)
