@@ -50,6 +50,13 @@ Simulation::Simulation(const Plan& plan, const Values& sources)
       live_bytes_(program_.mesh.size()) {
   const Values first = microbatch_of(plan.imported, sources, 0);
   for (const BufferId id : program_.sources) load(id, first);
+  for (const BufferId id : reserved_buffers(graph_, program_)) {
+    const auto& [tensor, layout] = program_.buffers[id];
+    Shards room;
+    for (int64_t position = 0; position < program_.mesh.size(); ++position)
+      room.push_back(allocate(graph_[tensor].element, layout.shape_at(position)));
+    store(id, std::move(room));
+  }
 }
 
 void Simulation::load(BufferId source, const Values& values) {
@@ -99,6 +106,7 @@ void Simulation::play(const std::function<void(const Instruction&)>& runner) {
 
 void Simulation::store(BufferId buffer, Shards shards) {
   CHECK_EQ(shards.size(), live_bytes_.size());
+  if (!buffers_[buffer].empty()) take(buffer);
   for (size_t position = 0; position < shards.size(); ++position) {
     live_bytes_[position] += shards[position].byte_size();
     peak_bytes_ = std::max(peak_bytes_, live_bytes_[position]);

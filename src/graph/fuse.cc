@@ -124,6 +124,10 @@ class Fuser {
     for (const Op& op : graph_.ops()) {
       for (const auto& operand : op.strategy) has_pin[operand.first] = true;
     }
+    std::vector<bool> is_read = stays_;
+    for (const Node& node : nodes_) {
+      for (const TensorId id : node.inputs) is_read[id] = true;
+    }
     int opaque = 0;
     for (int index = 0; index < std::ssize(nodes_); ++index) {
       const Node& node = nodes_[index];
@@ -133,7 +137,8 @@ class Fuser {
                                                                                      : id);
       }
       Part& part = parts_[index];
-      if (has_strategy(index) ||
+      // A view that nothing reads is there to hold its input.
+      if (has_strategy(index) || (is_identity(node) && !is_read[node.outputs[0]]) ||
           std::ranges::all_of(inputs_[index], [&](TensorId id) { return is_literal(id); })) {
         part = Part::kOpaque;
       } else if (is_identity(node) && !stays_[node.outputs[0]] && !has_pin[node.outputs[0]]) {

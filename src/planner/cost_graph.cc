@@ -166,6 +166,16 @@ void CostGraph::forbid(const Taboo& taboo) {
   }
 }
 
+// When a tensor was made, or the one that it is a reshape of.
+int CostGraph::first_computed(const Copy& copy) const {
+  const Graph& graph = catalog_.graph();
+  TensorId id = copy.tensor;
+  while (graph[id].producer >= 0 && graph.nodes()[graph[id].producer].primitive->reinterprets)
+    id = graph.nodes()[graph[id].producer].inputs[0];
+  const Copy& home = flow_.copies[flow_.homes[id]];
+  return std::max(0, home.source >= 0 ? flow_.copies[home.source].born : home.born);
+}
+
 std::vector<solver::Problem::Hold> CostGraph::holds() const {
   // The problem's times are the start, the events at which memory may peak, and the end.
   std::vector<int64_t> times = {0, 1};
@@ -191,7 +201,12 @@ std::vector<solver::Problem::Hold> CostGraph::holds() const {
     for (int at = copy.source; at >= 0; at = flow_.copies[at].source)
       covered = std::max(covered, flow_.copies[at].last);
     covered = std::min(covered, copy.last);
-    const int64_t element_bytes = catalog_.graph()[copy.tensor].element.bytes();
+    const Tensor& tensor = catalog_.graph()[copy.tensor];
+    const int64_t element_bytes = tensor.element.bytes();
+    const bool is_reserved = copy.stage == Stage::kHome && copy.source >= 0 && tensor.parameter >= 0 &&
+                             tensor.replaces < 0 && catalog_.graph().microbatches == 1;
+    // Until it is computed, perhaps into that very room.
+    if (is_reserved) hold(stations_[index], -1, first_computed(copy) - 1, element_bytes, true);
     hold(stations_[index], covered + 1, copy.last, element_bytes, true);
     if (stations_[index].may_alias) hold(stations_[index], copy.born, covered, element_bytes, false);
   }

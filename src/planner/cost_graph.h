@@ -63,6 +63,7 @@ class CostGraph {
   Station station_for(const Copy& copy);
   std::optional<Station> dictated(const Copy& copy) const;
   double weight_of(const Copy& copy) const;
+  int first_computed(const Copy& copy) const;
   std::vector<int64_t> table_for(const Link& link, double weight);
   void connect(const Link& link, double weight);
   void forbid(const Taboo& taboo);

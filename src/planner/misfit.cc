@@ -94,9 +94,12 @@ std::string explain_misfit(const Brief& brief, const Choice& smallest) {
   message += " largest tensors at that peak are:";
   for (size_t i = 0; i < std::min(kTensorsShown, forecast.live_at_peak.size()); ++i) {
     const Buffer& buffer = program.buffers[forecast.live_at_peak[i]];
-    message +=
-        fmt::format("\n  {}, {} as {}: {}", graph.describe(buffer.tensor), type_of(graph[buffer.tensor]),
-                    to_string(buffer.layout), format_bytes(bytes_of(graph, buffer)));
+    // A recomputed tensor goes by the name of the first.
+    const TensorId origin = variant.rewritten.origins[buffer.tensor];
+    message += fmt::format(
+        "\n  {}, {} as {}: {}",
+        origin >= 0 ? brief.variants.reference().describe(origin) : graph.describe(buffer.tensor),
+        type_of(graph[buffer.tensor]), to_string(buffer.layout), format_bytes(bytes_of(graph, buffer)));
   }
   return brief.options.training ? message + advise_on_devices(brief, program.mesh.size()) : message;
 }

@@ -190,7 +190,7 @@ RecipeRules::Faults RecipeRules::faults_of(int index, const Sharding& sharding) 
   const Node& node = graph_.nodes()[index];
   const TensorLayout& made = sharding.outputs[0];
   if (parts_[index] == Part::kUpdate) return storage_faults(made);
-  int64_t on_batch = 0, elsewhere = 0, tensor_splits = 0, across_width = 0;
+  int64_t on_batch = 0, elsewhere = 0, tensor_splits = 0, off_sequence = 0;
   for (size_t i = 0; i < node.inputs.size() + node.outputs.size(); ++i) {
     const TensorLayout& layout = operand_of(sharding, i);
     const uint32_t batch_dims = traits_[operand_of(node, i)].batch_dims;
@@ -198,8 +198,10 @@ RecipeRules::Faults RecipeRules::faults_of(int index, const Sharding& sharding) 
       const Split& split = layout.dims()[dim];
       const bool is_batch = (batch_dims >> dim & 1) != 0;
       (is_batch ? on_batch : elsewhere) += data_ways(split);
-      const bool is_width = batch_dims == 0 || (dim + 1 == layout.dims().size() && !is_batch);
-      across_width += is_width ? tensor_ways(split.axes()) : 0;
+      // With no dimension between the batch and the width, the sequence may lie within the batch's.
+      const bool is_sequence =
+          batch_dims != 0 && (is_batch ? layout.dims().size() < 3 : dim + 1 < layout.dims().size());
+      off_sequence += is_sequence ? 0 : tensor_ways(split.axes());
     }
     tensor_splits += tensor_ways(layout);
   }
@@ -212,7 +214,7 @@ RecipeRules::Faults RecipeRules::faults_of(int index, const Sharding& sharding) 
     faults[3] = (parts_[index] == Part::kColumns ? -1 : 1) * tensor_ways(made) +
                 (by_expert ? tensor_ways(sharding.inputs[weight].dims()[0].axes()) : 0);
   } else if (parts_[index] == Part::kOutside) {
-    faults[2] = across_width;
+    faults[2] = off_sequence;
     // A sum of addends is better left pending than split.
     const bool passes = !sharding.inputs.empty() && tensor_ways(sharding.inputs[0].pending()) > 1;
     faults[3] = !splits_sequence(recipe_)                                                      ? tensor_splits

@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kBucketsWanted = 16;
 constexpr int64_t kLeastBucketBytes = int64_t{1} << 20;
 constexpr int64_t kMostBucketBytes = int64_t{32} << 20;
+// Among many nodes it takes more: so many times what the fastest links move in one collective's latency.
+constexpr double kLatenciesPerBucket = 6;
 
 class Bucketer {
  public:
@@ -18,7 +20,12 @@ class Bucketer {
       : graph_(graph), program_(program), forecaster_(forecaster) {
     int64_t total = 0;
     for (const Piece& piece : pieces) total += may_join(piece) ? bytes_of(piece) : 0;
-    full_bytes_ = std::clamp(total / kBucketsWanted, kLeastBucketBytes, kMostBucketBytes);
+    const Cluster& cluster = forecaster.cluster();
+    const double latency =
+        cluster.seconds(Pattern::kRing, cluster.reach(program.mesh, program.mesh.device_axes()), 0);
+    const double ample = std::min(kLatenciesPerBucket * latency * cluster.levels[0].bandwidth, 0x1p40);
+    full_bytes_ = std::clamp(total / kBucketsWanted, kLeastBucketBytes,
+                             std::max(kMostBucketBytes, static_cast<int64_t>(ample)));
   }
 
   std::vector<Piece> join(std::vector<Piece> pieces, Direction direction) const {

@@ -50,7 +50,11 @@ Forecaster::Forecaster(const Graph& graph, const Program& program, const Cluster
       program_(program),
       cluster_(cluster),
       prices_(prices_of(graph, program, cluster)),
+      is_reserved_(program.buffers.size()),
+      first_held_(reserved_buffers(graph, program)),
       families_(families_of(graph)) {
+  for (const BufferId id : first_held_) is_reserved_[id] = true;
+  first_held_.insert(first_held_.end(), program.sources.begin(), program.sources.end());
   bytes_.reserve(program.buffers.size());
   for (const Buffer& buffer : program.buffers) bytes_.push_back(bytes_of(graph, buffer));
 }
@@ -83,11 +87,11 @@ std::pair<int64_t, int> Forecaster::find_peak(const Schedule& schedule) const {
     if (schedule.freed_at[id] != kNever) freed[schedule.freed_at[id]] += bytes_[id];
   }
   int64_t live = 0;
-  for (const BufferId id : program_.sources) live = checked_add(live, bytes_[id]);
+  for (const BufferId id : first_held_) live = checked_add(live, bytes_[id]);
   std::pair<int64_t, int> peak = {live, -1};
   for (int position = 0; position < std::ssize(freed); ++position) {
     const Instruction& instruction = program_.instructions[schedule.slots[position].instruction];
-    for (const BufferId id : instruction.outputs) live = checked_add(live, bytes_[id]);
+    for (const BufferId id : instruction.outputs) live = checked_add(live, is_reserved_[id] ? 0 : bytes_[id]);
     if (live > peak.first && !instruction.in_place()) peak = {live, position};
     live -= freed[position];
   }
@@ -96,11 +100,11 @@ std::pair<int64_t, int> Forecaster::find_peak(const Schedule& schedule) const {
 
 void Forecaster::describe_peak(const Schedule& schedule, Forecast& forecast) const {
   const int peak = find_peak(schedule).second;
-  std::vector<BufferId> live = program_.sources;
+  std::vector<BufferId> live = first_held_;
   for (int position = 0; position <= peak; ++position) {
     const std::vector<BufferId>& outputs =
         program_.instructions[schedule.slots[position].instruction].outputs;
-    live.insert(live.end(), outputs.begin(), outputs.end());
+    std::ranges::copy_if(outputs, std::back_inserter(live), [&](BufferId id) { return !is_reserved_[id]; });
   }
   std::erase_if(live, [&](BufferId id) { return schedule.freed_at[id] < peak; });
   std::ranges::sort(live, {}, [&](BufferId id) { return std::pair(-bytes_[id], id); });
@@ -121,6 +125,7 @@ MemoryUse Forecaster::break_down(const std::vector<BufferId>& live) const {
     const TensorId tensor_id = program_.buffers[id].tensor;
     const Tensor& tensor = graph_[tensor_id];
     if (is_stored[id] || tensor.role == Role::kInput) return share_of(tensor, use);
+    if (is_reserved_[id]) return use.gradients;
     if (saved[tensor_id] && families_[tensor_id] == Family::kData) return use.activations;
     if (program_.homes[tensor_id] != id) return use.temporaries;
     // A new value counts as the stored one once that is gone.

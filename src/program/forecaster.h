@@ -15,6 +15,7 @@ class Forecaster {
   // which this adds.
   void describe_peak(const Schedule& schedule, Forecast& forecast) const;
 
+  const Cluster& cluster() const { return cluster_; }
   const std::vector<Price>& prices() const { return prices_; }
   const std::vector<int64_t>& bytes() const { return bytes_; }
   const std::vector<Family>& families() const { return families_; }
@@ -27,9 +28,11 @@ class Forecaster {
   const Graph& graph_;
   const Program& program_;
   const Cluster& cluster_;
-  std::vector<Price> prices_;     // By instruction.
-  std::vector<int64_t> bytes_;    // By buffer.
-  std::vector<Family> families_;  // By tensor.
+  std::vector<Price> prices_;         // By instruction.
+  std::vector<int64_t> bytes_;        // By buffer,
+  std::vector<bool> is_reserved_;     // as is this.
+  std::vector<BufferId> first_held_;  // The sources, and those that are reserved.
+  std::vector<Family> families_;      // By tensor.
 };
 
 }  // namespace shardplan

@@ -160,6 +160,22 @@ void place_frees(const Graph& graph, Program& program) {
   impose(schedule, program);
 }
 
+std::vector<BufferId> reserved_buffers(const Graph& graph, const Program& program) {
+  std::vector<BufferId> reserved;
+  // With microbatches, their sums are that room.
+  if (graph.microbatches > 1 || !graph.is_training_step()) return reserved;
+  std::vector<BufferId> owners(program.buffers.size(), -1);
+  for (const Instruction& instruction : program.instructions) {
+    for (const BufferId id : instruction.outputs)
+      owners[id] = instruction.in_place() ? owners[instruction.inputs[0]] : id;
+  }
+  for (const BufferId id : program.results) {
+    const Tensor& tensor = graph[program.buffers[id].tensor];
+    if (tensor.parameter >= 0 && tensor.replaces < 0 && owners[id] >= 0) reserved.push_back(owners[id]);
+  }
+  return reserved;
+}
+
 size_t repeated_count(const Graph& graph, const Program& program) {
   if (graph.microbatches == 1) return 0;
   std::vector<bool> ends_microbatch(program.buffers.size());

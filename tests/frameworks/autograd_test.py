@@ -54,16 +54,32 @@ class AgainstPyTorch(unittest.TestCase):
         for parameter in model.parameters():
             nn.init.normal_(parameter, std=0.3)
         ids, target = torch.randint(VOCABULARY, (2, microbatches, BATCH, SEQUENCE))
+        target[:, 1, 3:] = -100
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             torch.onnx.export(
-                model, ids[0], str(folder / "m.onnx"), input_names=["ids"], do_constant_folding=False, opset_version=13
+                model,
+                ids[0],
+                str(folder / "m.onnx"),
+                input_names=["ids"],
+                do_constant_folding=False,
+                opset_version=13,
             )
-            command = [PROGRAM, "run", folder / "m.onnx", "--train", "--loss=cross-entropy", "--steps=3", "--json"]
+            command = [
+                PROGRAM,
+                "run",
+                folder / "m.onnx",
+                "--train",
+                "--loss=cross-entropy",
+                "--steps=3",
+                "--json",
+            ]
             for input_name, value in {"ids": ids, "target": target}.items():
                 np.save(folder / f"{input_name}.npy", value.squeeze(0).numpy())
                 command.append(f"--input={input_name}={folder / input_name}.npy")
-            report = json.loads(subprocess.check_output([*command, f"--output-dir={folder}/out", *flags.split()]))
+            report = json.loads(
+                subprocess.check_output([*command, f"--output-dir={folder}/out", *flags.split()])
+            )
             results = {path.stem: np.load(path) for path in map(Path, report["files"].values())}
 
         optimizer, losses = make_optimizer(model.parameters()), []
@@ -76,11 +92,17 @@ class AgainstPyTorch(unittest.TestCase):
             losses.append(loss.item())
         np.testing.assert_allclose(report["losses"], losses, rtol=1e-9)
         for name, parameter in model.named_parameters():
-            np.testing.assert_allclose(results[f"{name}:grad"], parameter.grad, atol=1e-9, rtol=0, err_msg=name)
+            np.testing.assert_allclose(
+                results[f"{name}:grad"], parameter.grad, atol=1e-9, rtol=0, err_msg=name
+            )
             np.testing.assert_allclose(results[name], parameter.detach(), atol=1e-9, rtol=0, err_msg=name)
 
     def test_adamw(self):
-        for flags in ("--devices=1", "--mesh=dp=2,tp=3 --recipe=fsdp-tp --recompute=selective", "--devices=6 --search=random"):
+        for flags in (
+            "--devices=1",
+            "--mesh=dp=2,tp=3 --recipe=fsdp-tp --recompute=selective",
+            "--devices=6 --search=random",
+        ):
             with self.subTest(flags):
                 self.check(flags, torch.optim.AdamW)
 

@@ -1,4 +1,5 @@
-// What the search makes of a training step. Most of these are only planned, at sizes where the choice matters.
+// What the search makes of a training step. Most of these are only planned, at sizes where the choice
+// matters.
 #include <regex>
 
 #include "graphs.h"
@@ -21,12 +22,14 @@ struct Sizes {
 std::string language_model(const Sizes& sizes) {
   std::vector<std::string> nodes = {node("Gather", "embedding ids", "x0")}, parameters;
   const auto declare = [&](const std::string& name, const Shape& shape) {
-    parameters.push_back(fmt::format(R"("{}": {{"dtype": "{}", "shape": {}}})", name, sizes.dtype, to_string(shape)));
+    parameters.push_back(
+        fmt::format(R"("{}": {{"dtype": "{}", "shape": {}}})", name, sizes.dtype, to_string(shape)));
   };
   declare("embedding", {sizes.vocabulary, sizes.width});
   for (int64_t i = 0; i < sizes.layers; ++i) {
     const auto add = [&](const char* op, const char* inputs, const char* output) {
-      nodes.push_back(node(op, fmt::format(fmt::runtime(inputs), i), fmt::format(fmt::runtime(output), i, i + 1),
+      nodes.push_back(node(op, fmt::format(fmt::runtime(inputs), i),
+                           fmt::format(fmt::runtime(output), i, i + 1),
                            fmt::format(R"("name": "{}{}")", nodes.size() % 5, op + std::to_string(i))));
     };
     declare(fmt::format("scale{}", i), {sizes.width});
@@ -34,7 +37,7 @@ std::string language_model(const Sizes& sizes) {
     declare(fmt::format("down{}", i), {4 * sizes.width, sizes.width});
     add("LayerNormalization", "x{0} scale{0}", "normal{0}");
     add("MatMul", "normal{0} up{0}", "wide{0}");
-    add("Tanh", "wide{0}", "active{0}");
+    add("Gelu", "wide{0}", "active{0}");
     add("MatMul", "active{0} down{0}", "change{0}");
     add("Add", "x{0} change{0}", "x{1}");
   }
@@ -56,10 +59,11 @@ int64_t ways_of(const Plan& plan, std::string_view tensor) {
 }
 
 int steps_on(const Plan& plan, std::string_view tensor, StepKind kind) {
-  return static_cast<int>(std::ranges::count_if(plan.program.instructions, [&](const Instruction& instruction) {
-    return instruction.move() != nullptr && instruction.move()->step.kind == kind &&
-           plan.graph[plan.program.buffers[instruction.inputs[0]].tensor].name == tensor;
-  }));
+  return static_cast<int>(
+      std::ranges::count_if(plan.program.instructions, [&](const Instruction& instruction) {
+        return instruction.move() != nullptr && instruction.move()->step.kind == kind &&
+               plan.graph[plan.program.buffers[instruction.inputs[0]].tensor].name == tensor;
+      }));
 }
 
 std::string failure_of(const std::string& json, const PlanOptions& options) {
@@ -79,14 +83,54 @@ int64_t number_in(const std::string& message, const char* pattern) {
 TEST(Recipes, DdpCopiesTheWeightsAndAllReducesTheirGradients) {
   const Plan made = plan_spec(language_model({}), training(on("dp=8"), Recipe::kDdp));
   EXPECT_EQ(layout_of(made, "ids"), "[dp,-]");
-  for (const char* name : {"up2", "up2:grad", "up2:m", "up2:master", "embedding"}) EXPECT_EQ(layout_of(made, name), "[-,-]");
+  for (const char* name : {"up2", "up2:grad", "up2:m", "up2:master", "embedding"})
+    EXPECT_EQ(layout_of(made, name), "[-,-]");
   EXPECT_EQ(steps_on(made, "up2:grad", StepKind::kAllReduce), 1);
   EXPECT_EQ(made.findings.recipe, "ddp");
 }
 
+TEST(Recipes, DdpHoldsSixteenBytesForEachParameter) {
+  const MemoryUse use = plan_spec(language_model({}), training(on("dp=8"), Recipe::kDdp)).forecast().at_peak;
+  constexpr int64_t kParameters = 2 * 8192 * 1024 + 6 * (1024 + 8 * 1024 * 1024);
+  EXPECT_NEAR(use.parameters, 2 * kParameters, 1024);  // With a few constants.
+  EXPECT_EQ(use.gradients, 2 * kParameters);
+  EXPECT_EQ(use.optimizer_state, 12 * kParameters + 8);
+}
+
+TEST(Recipes, EagerSelectiveRecomputationKeepsProductsThatNothingNeeds) {
+  // The third product of each layer only feeds the residual sum.
+  std::vector<std::string> nodes, parameters;
+  for (int i = 0; i < 4; ++i) {
+    const auto own = [&](const char* names) { return fmt::format(fmt::runtime(names), i, i + 1); };
+    for (const char* name : {"u", "v", "w"})
+      parameters.push_back(fmt::format(R"("{}{}": {{"shape": [64, 64]}})", name, i));
+    nodes.insert(nodes.end(),
+                 {node("MatMul", own("x{0} u{0}"), own("a{0}")),
+                  node("MatMul", own("x{0} v{0}"), own("b{0}")), node("Mul", own("a{0} b{0}"), own("c{0}")),
+                  node("MatMul", own("c{0} w{0}"), own("d{0}")), node("Add", own("x{0} d{0}"), own("x{1}"))});
+  }
+  const std::string json =
+      spec("x0:16,64", nodes, fmt::format(R"("parameters": {{{}}})", fmt::join(parameters, ", ")));
+  const Plan made = plan_spec(
+      json,
+      {.devices = 2,
+       .training = {{.step = {.loss = Loss::kMse, .eager = true}, .recompute = Recompute::kSelective}}});
+  std::set<std::string> kept;
+  for (const Node& reader : made.graph.nodes()) {
+    for (const TensorId id : reader.inputs) {
+      if (made.graph.pass_of(reader) == Pass::kBackward && made.graph[id].name.ends_with('1') &&
+          !made.graph[id].internal && made.graph[id].producer >= 0)
+        kept.insert(made.graph[id].name);
+    }
+  }
+  EXPECT_THAT(kept, testing::ElementsAre("a1", "d1", "x1"));
+  run_checked(made);
+}
+
 TEST(Recipes, FsdpGathersEachWeightOnceInEachPass) {
   const Plan made = plan_spec(language_model({}), training(on("dp=8"), Recipe::kFsdp));
-  for (const char* name : {"up2", "up2:grad", "up2:m", "up2:master", "head"}) EXPECT_EQ(layout_of(made, name), "[dp,-]");
+  for (const char* name : {"up2", "up2:grad", "up2:m", "up2:master", "head"})
+    EXPECT_EQ(layout_of(made, name), "[dp,-]");
   EXPECT_EQ(steps_on(made, "up2", StepKind::kAllGather), 2);
   EXPECT_EQ(steps_on(made, "up2:grad", StepKind::kReduceScatter), 1);
 }
@@ -98,7 +142,9 @@ TEST(Recipes, TensorParallelismSplitsColumnsAndThenRows) {
     EXPECT_EQ(layout_of(made, "down2"), "[tp,-]");
     EXPECT_EQ(layout_of(made, "logits"), "[dp,-,tp]");
     EXPECT_EQ(layout_of(made, "x2"), recipe == Recipe::kTp ? "[dp,-,-]" : "[dp,tp,-]");
-    EXPECT_EQ(steps_on(made, "change2", recipe == Recipe::kTp ? StepKind::kAllReduce : StepKind::kReduceScatter), 1);
+    EXPECT_EQ(
+        steps_on(made, "change2", recipe == Recipe::kTp ? StepKind::kAllReduce : StepKind::kReduceScatter),
+        1);
   }
 }
 
@@ -106,16 +152,21 @@ TEST(Recipes, FsdpTpStoresTheWeightsOverBothAxes) {
   const Plan made = plan_spec(language_model({}), training(on("dp=2,tp=4"), Recipe::kFsdpTp));
   EXPECT_EQ(layout_of(made, "up2"), "[dp,tp]");
   EXPECT_EQ(ways_of(made, "down2:v"), 8);
-  EXPECT_THAT(error_of([] { plan_spec(language_model({}), training(on("dp=8"), Recipe::kFsdpTp)); }), HasSubstr("two axes"));
+  EXPECT_THAT(error_of([] { plan_spec(language_model({}), training(on("dp=8"), Recipe::kFsdpTp)); }),
+              HasSubstr("two axes"));
 }
 
 TEST(TrainingSearch, NeverGathersTheLogitsOfASplitVocabulary) {
-  const Plan made = plan_spec(language_model({}), training(on("tp=8", {{"head", "[-,tp]"}, {"logits", "[-,-,tp]"}})));
+  const Plan made =
+      plan_spec(language_model({}), training(on("tp=8", {{"head:use", "[-,tp]"}, {"x6", "[-,-,-]"}})));
+  EXPECT_EQ(layout_of(made, "logits"), "[-,-,tp]");
   const Forecast forecast = made.forecast();
   for (size_t i = 0; i < forecast.costs.size(); ++i) {
     const Instruction& instruction = made.program.instructions[i];
     const Shape& shape = made.program.buffers[instruction.outputs[0]].layout.shape();
-    if (shape == Shape{8, 2048, 8192}) { EXPECT_EQ(forecast.costs[i].received_bytes, 0); }
+    if (shape == Shape{8, 2048, 8192}) {
+      EXPECT_EQ(forecast.costs[i].received_bytes, 0);
+    }
   }
 }
 
@@ -125,7 +176,8 @@ TEST(TrainingSearch, IsNeverSlowerThanARecipe) {
     const Plan made = plan_spec(json, training({.devices = devices}));
     ASSERT_EQ(made.findings.recipes.size(), 5);
     for (const Alternative& recipe : made.findings.recipes) {
-      const Forecast alone = plan_spec(json, training({.devices = devices}, parse_recipe(recipe.name))).forecast();
+      const Forecast alone =
+          plan_spec(json, training({.devices = devices}, parse_recipe(recipe.name))).forecast();
       EXPECT_EQ(alone.seconds, recipe.seconds) << recipe.name;
       EXPECT_EQ(alone.peak_bytes, recipe.peak_bytes) << recipe.name;
       EXPECT_LE(made.forecast().seconds, recipe.seconds) << recipe.name;
@@ -137,15 +189,17 @@ TEST(TrainingSearch, IsNeverSlowerThanARecipe) {
 TEST(TrainingSearch, SplitsTheSequenceWhenTheBatchIsTooSmall) {
   const Plan made = plan_spec(language_model({.batch = 1, .sequence = 65536}), training(on("x=8")));
   EXPECT_EQ(layout_of(made, "wide2"), "[-,x,-]");
-  for (const Alternative& recipe : made.findings.recipes) EXPECT_GT(recipe.seconds, 1.1 * made.forecast().seconds) << recipe.name;
+  for (const Alternative& recipe : made.findings.recipes)
+    EXPECT_GT(recipe.seconds, 1.1 * made.forecast().seconds) << recipe.name;
 }
 
 TEST(TrainingSearch, ShardsTheWeightsAsMemoryRunsShort) {
   const std::string json = language_model({.sequence = 512, .width = 4096});
-  PlanOptions options = training(on("dp=8", {{"ids", "[dp,-]"}, {"*:use", "[-,-]"}}));
-  options.pins = {{"ids", "[dp,-]"}, {"up*:use", "[-,-]"}, {"down*:use", "[-,-]"}};
+  PlanOptions options =
+      training(on("dp=8", {{"ids", "[dp,-]"}, {"up*:use", "[-,-]"}, {"down*:use", "[-,-]"}}));
   const Plan roomy = plan_spec(json, options);
-  EXPECT_EQ(steps_on(roomy, "up2", StepKind::kAllGather) + steps_on(roomy, "up2:next", StepKind::kAllGather), 1);
+  EXPECT_EQ(steps_on(roomy, "up2", StepKind::kAllGather) + steps_on(roomy, "up2:next", StepKind::kAllGather),
+            1);
   EXPECT_EQ(ways_of(roomy, "up2:m"), 8);
 
   options.memory_bytes = 2400 * kMiB;
@@ -169,7 +223,8 @@ TEST(TrainingSearch, RecomputesOnlyAsMuchAsItMust) {
 }
 
 TEST(TrainingSearch, KeepsThePinsOnEachCopyOfAParameter) {
-  const std::vector<Pin> pins = {{"up*", "[x,y]"}, {"up*:use", "[y,-]"}, {"up*:grad", "[-,x]"}, {"up*:state", "[-,y.x]"}};
+  const std::vector<Pin> pins = {
+      {"up*", "[x,y]"}, {"up*:use", "[y,-]"}, {"up*:grad", "[-,x]"}, {"up*:state", "[-,y.x]"}};
   for (const int64_t microbatches : {1, 2}) {
     PlanOptions options = training(on("x=2,y=3", pins));
     options.training->step.microbatches = microbatches;
@@ -179,23 +234,28 @@ TEST(TrainingSearch, KeepsThePinsOnEachCopyOfAParameter) {
     EXPECT_EQ(layout_of(made, "up2:grad"), "[-,x]");
     EXPECT_EQ(layout_of(made, "up2:m"), "[-,y.x]");
     EXPECT_EQ(layout_of(made, "up2:v:next"), "[-,y.x]");
-    EXPECT_EQ(std::ranges::count_if(made.program.buffers, [&](const Buffer& buffer) {
-      return made.graph[buffer.tensor].name == "up2" && to_string(buffer.layout) == "[y,-]";
-    }), 1);
+    EXPECT_EQ(std::ranges::count_if(made.program.buffers,
+                                    [&](const Buffer& buffer) {
+                                      return made.graph[buffer.tensor].name == "up2" &&
+                                             to_string(buffer.layout) == "[y,-]";
+                                    }),
+              1);
     run_checked(made);
   }
 }
 
 TEST(TrainingSearch, FoldedLayersRunRight) {
   for (uint64_t seed = 0; seed < 4; ++seed)
-    run_checked(plan_spec(language_model({4, 5, 6, 6, 11, "float64"}), at_random(training(on("x=2,y=3")), seed)));
+    run_checked(
+        plan_spec(language_model({4, 5, 6, 6, 11, "float64"}), at_random(training(on("x=2,y=3")), seed)));
 }
 
 TEST(Misfit, NamesTheMemoryAndTheDevicesThatWouldDo) {
   const std::string json = language_model({.sequence = 256, .width = 2048});
   PlanOptions options = training({.devices = 2, .memory_bytes = 800 * kMiB});
   const std::string message = failure_of(json, options);
-  EXPECT_THAT(message, AllOf(HasSubstr("proven that no plan fits"), HasSubstr("optimizer state"), HasSubstr("largest tensors")));
+  EXPECT_THAT(message, AllOf(HasSubstr("proven that no plan fits"), HasSubstr("optimizer state"),
+                             HasSubstr("largest tensors")));
 
   PlanOptions more_memory = options;
   more_memory.memory_bytes = number_in(message, R"(\((\d+) bytes\))");
@@ -234,7 +294,8 @@ TEST(Explanations, CoverOpsAndEachCopyOfAParameter) {
   }
   EXPECT_THAT(made.findings.explanations[4].alternatives[0].name, HasSubstr(" -> "));
   options.explain = {"up22"};
-  EXPECT_THAT(error_of([&] { plan_spec(language_model({}), options); }), AllOf(HasSubstr("up22"), HasSubstr("up2'")));
+  EXPECT_THAT(error_of([&] { plan_spec(language_model({}), options); }),
+              AllOf(HasSubstr("up22"), HasSubstr("up2'")));
 }
 
 }  // namespace

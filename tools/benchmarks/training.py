@@ -114,7 +114,9 @@ def print_truth(program: str) -> None:
         cluster = f"--cluster {CLUSTERS / 'h100-96gb.json'}"
         plan = run(program, training(row.model, f"{flags} {cluster}", row.batch * row.fsdp, 8192)).plan
         speed = compared(row.batch * 8192 / row.tp / plan["step_seconds"], row.tokens_per_second, 0)
-        print_row(row.model, mesh, f"`{row.settings}`", *speed, *compared(plan["peak_bytes"] / GIB, row.peak_gib, 1))
+        print_row(
+            row.model, mesh, f"`{row.settings}`", *speed, *compared(plan["peak_bytes"] / GIB, row.peak_gib, 1)
+        )
 
 
 def main() -> None:

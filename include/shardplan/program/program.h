@@ -58,6 +58,10 @@ struct Program {
 // Frees each buffer after its last use, or hands it on in place. Stored values and results stay.
 void place_frees(const Graph& graph, Program& program);
 
+// The buffers whose memory is set aside before the first instruction, though they are written later. These
+// hold the finished gradients, for which frameworks keep room through the whole step.
+std::vector<BufferId> reserved_buffers(const Graph& graph, const Program& program);
+
 // How many instructions run once for each microbatch. They come first.
 size_t repeated_count(const Graph& graph, const Program& program);
 

@@ -35,9 +35,16 @@ TensorId cross_entropy(Builder& build, TensorId logits) {
 
   graph.begin_op("loss", "NegativeLogLikelihood");
   const TensorId indices = build.reshape(target, build.shape(sum));
-  const TensorId picked =
-      build.node("Gather", {logarithms, indices}, {{"form", "elements"}, {"axis", classes}});
-  return build.apply("Neg", {build.mean(picked, count_up(0, classes + 1), false)});
+  // A negative target marks a token that does not count, as -100 does in PyTorch.
+  const TensorId counts = build.apply("GreaterOrEqual", indices, 0);
+  const TensorId picked = build.node("Gather", {logarithms, build.apply("Max", indices, 0)},
+                                     {{"form", "elements"}, {"axis", classes}});
+  const auto total = [&](TensorId terms) {
+    return build.reduce(Merge::kSum, terms, count_up(0, classes + 1), false);
+  };
+  const TensorId terms = build.apply("Where", {counts, picked, build.scalar(0, picked)});
+  return build.apply("Div",
+                     {build.apply("Neg", {total(terms)}), total(build.cast(counts, build.dtype(picked)))});
 }
 
 TensorId scalar_output(const Graph& model) {

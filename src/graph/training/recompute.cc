@@ -26,7 +26,29 @@ class Policy {
   Policy(const Graph& step, Recompute mode, bool eager)
       : step_(step), mode_(mode), eager_(eager), facts_(step.tensors().size()), remade_(facts_.size()) {}
 
-  std::vector<bool> run() {
+  // After `run`. A checkpoint without a compiler keeps every second product, whether or not it is needed.
+  std::multimap<int, TensorId> kept_idle() const {
+    std::multimap<int, TensorId> by_layer;
+    if (!eager_ || mode_ != Recompute::kSelective) return by_layer;
+    for (const Node& node : step_.nodes()) {
+      const Op& op = step_.ops()[node.op];
+      const TensorId id = node.outputs[0];
+      if (op.pass == Pass::kForward && op.layer >= 0 && is_product(node) && !remade_[id] &&
+          !facts_[id].leaves_layer)
+        by_layer.emplace(op.layer, id);
+    }
+    std::vector<bool> is_needed(facts_.size());
+    for (size_t index = step_.nodes().size(); index-- > 0;) {
+      const Node& node = step_.nodes()[index];
+      if (step_.pass_of(node) != Pass::kForward || (is_needed[node.outputs[0]] && remade_[node.outputs[0]])) {
+        for (const TensorId id : node.inputs) is_needed[id] = true;
+      }
+    }
+    std::erase_if(by_layer, [&](const auto& entry) { return is_needed[entry.second]; });
+    return by_layer;
+  }
+
+  const std::vector<bool>& run() {
     learn_readers();
     for (const TensorId id : step_.sources()) facts_[id].is_small = step_[id].role != Role::kInput;
     const std::vector<bool> by_weights = weight_products(step_);
@@ -47,7 +69,7 @@ class Policy {
                                                                 : mode_ == Recompute::kFull || !is_costly;
       }
     }
-    return std::move(remade_);
+    return remade_;
   }
 
  private:
@@ -111,8 +133,12 @@ class Policy {
 
 class Recomputer {
  public:
-  Recomputer(const Graph& step, std::vector<bool> remade)
-      : step_(step), remade_(std::move(remade)), copier_(step), clones_(remade_.size(), -1) {}
+  Recomputer(const Graph& step, Policy& policy)
+      : step_(step),
+        remade_(policy.run()),
+        idle_(policy.kept_idle()),
+        copier_(step),
+        clones_(remade_.size(), -1) {}
 
   Rewritten run(const std::vector<int>& order) {
     copier_.copy_sources(std::vector<bool>(remade_.size(), true));
@@ -121,7 +147,10 @@ class Recomputer {
       while (end < order.size() && step_.nodes()[order[end]].op == op) ++end;
       const std::span<const int> members = std::span(order).subspan(first, end - first);
       const bool is_backward = step_.ops()[op].pass == Pass::kBackward;
-      if (is_backward) remake_inputs(members);
+      if (is_backward) {
+        release_idle(step_.ops()[op].layer);
+        remake_inputs(members);
+      }
       for (const int index : members) {
         const Node& node = step_.nodes()[index];
         copier_.copy(node, is_backward ? inputs_again(node) : copier_[node.inputs]);
@@ -136,6 +165,16 @@ class Recomputer {
     inputs.reserve(node.inputs.size());
     for (const TensorId id : node.inputs) inputs.push_back(remade_[id] ? clones_[id] : copier_[id]);
     return inputs;
+  }
+
+  // A view that nothing reads holds each until its layer's turn.
+  void release_idle(int layer) {
+    for (auto entry = idle_.find(layer); entry != idle_.end(); entry = idle_.find(layer)) {
+      const TensorId id = entry->second;
+      copier_.enter_again(step_.nodes()[step_[id].producer].op);
+      copier_.graph().add_node(kReshape.name, {copier_[id]}, {{"shape", step_[id].shape}});
+      idle_.erase(entry);
+    }
   }
 
   void remake_inputs(std::span<const int> readers) {
@@ -158,6 +197,7 @@ class Recomputer {
 
   const Graph& step_;
   std::vector<bool> remade_;
+  std::multimap<int, TensorId> idle_;  // By layer.
   Copier copier_;
   std::vector<TensorId> clones_;
 };
@@ -165,7 +205,8 @@ class Recomputer {
 }  // namespace
 
 Rewritten with_recomputation(const Graph& step, const std::vector<int>& order, Recompute mode, bool eager) {
-  return Recomputer(step, Policy(step, mode, eager).run()).run(order);
+  Policy policy(step, mode, eager);
+  return Recomputer(step, policy).run(order);
 }
 
 }  // namespace shardplan
