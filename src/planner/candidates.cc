@@ -150,6 +150,34 @@ class Spreader {
   std::deque<std::pair<TensorId, LayoutId>> open_;
 };
 
+// A node computes with the pinned copy of a parameter as it is, if it can.
+class UsePins {
+ public:
+  UsePins(Catalog& catalog, const Pins& pins) : catalog_(catalog), pins_(pins) {}
+
+  const Candidates* narrow(const Node& node, const Candidates* all) {
+    if (catalog_.graph().pass_of(node) == Pass::kUpdate) return all;
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      const auto pin = pins_.uses.find(node.inputs[input]);
+      if (pin == pins_.uses.end()) continue;
+      const Candidates*& known = narrowed_[{all, input, catalog_.id_of(pin->second)}];
+      if (known == nullptr) {
+        std::vector<Sharding> kept;
+        std::ranges::copy_if(all->shardings, std::back_inserter(kept),
+                             [&](const Sharding& sharding) { return sharding.inputs[input] == pin->second; });
+        known = kept.empty() ? all : catalog_.with(node, nullptr, kept);
+      }
+      all = known;
+    }
+    return all;
+  }
+
+ private:
+  Catalog& catalog_;
+  const Pins& pins_;
+  std::map<std::tuple<const Candidates*, size_t, LayoutId>, const Candidates*> narrowed_;
+};
+
 // Null if the node is free, or must be after all.
 const Candidates* pinned_candidates(Catalog& catalog, Pins& pins, int index) {
   const auto pinned = pins.nodes.find(index);
@@ -188,10 +216,12 @@ std::vector<const Candidates*> choose_candidates(Catalog& catalog, Pins& pins,
   }
 
   std::vector<std::vector<Sharding>> derived = Spreader(catalog, pins, chosen).run();
+  UsePins uses(catalog, pins);
   for (int index = 0; index < std::ssize(chosen); ++index) {
     if (pins.nodes.contains(index)) continue;
     if (!extra.empty()) derived[index].push_back(extra[index]);
-    chosen[index] = catalog.with(graph.nodes()[index], chosen[index], derived[index]);
+    const Node& node = graph.nodes()[index];
+    chosen[index] = uses.narrow(node, catalog.with(node, chosen[index], derived[index]));
     if (pins.recipe) chosen[index] = pins.recipe->narrow(index, chosen[index]);
   }
   return chosen;

@@ -33,11 +33,14 @@ class MeshSearch {
     if (proof_.rules_out(task_)) return std::nullopt;
     // Most plans fit as they are, and the problem is much smaller without memory.
     CostGraph costs(catalog_, task_.pins, flow, {false, task_.exposure, task_.deadline});
-    if (!costs.is_complete()) return plan_within(only(dictate(), flow));
+    if (!costs.is_complete()) {
+      const std::vector<Sharding> quick = dictate();
+      return plan_within(only(quick, choose_candidates(catalog_, task_.pins, quick)));
+    }
     const solver::Solution unlimited = task_.solve(costs.problem());
     proof_.bound = std::max(proof_.bound, static_cast<double>(unlimited.lower_bound));
     if (proof_.rules_out(task_)) return std::nullopt;
-    if (is_dictated) return plan_within(only(dictated, flow));
+    if (is_dictated) return plan_within(only(dictated, flow.candidates));
     if (search_ == Search::kRandom) return draw(flow, costs);
 
     // The solver's count is low, so there is no need to lower a plan that is too large even by that.
@@ -55,12 +58,12 @@ class MeshSearch {
                                             : propagate(catalog_.graph(), catalog_.mesh(), task_.pins);
   }
 
-  // Leaves each node the one sharding, unless a strategy or an option says otherwise.
-  std::vector<const Candidates*> only(const std::vector<Sharding>& shardings, const Flow& flow) const {
-    std::vector<const Candidates*> lists = flow.candidates;
+  // Leaves each node the one sharding, unless a pin or an option rules that out.
+  std::vector<const Candidates*> only(const std::vector<Sharding>& shardings,
+                                      std::vector<const Candidates*> lists) const {
     for (int node = 0; node < std::ssize(lists); ++node) {
-      const Candidates* one = catalog_.with(catalog_.graph().nodes()[node], nullptr, {shardings[node]});
-      if (!task_.pins.nodes.contains(node) && !one->shardings.empty()) lists[node] = one;
+      if (!task_.pins.nodes.contains(node) && std::ranges::count(lists[node]->shardings, shardings[node]) > 0)
+        lists[node] = catalog_.with(catalog_.graph().nodes()[node], nullptr, {shardings[node]});
     }
     return lists;
   }

@@ -80,8 +80,7 @@ class Bucketer {
   }
 
   bool may_join(const Piece& piece) const {
-    return piece.kind == Piece::kTransfer && forecaster_.families()[tensor_of(piece)] != Family::kData &&
-           std::ranges::all_of(piece.instructions, [&](int at) { return can_bucket(step_at(at).kind); });
+    return piece.kind == Piece::kTransfer && forecaster_.families()[tensor_of(piece)] != Family::kData;
   }
 
   // The larger end of each redistribution.

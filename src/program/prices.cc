@@ -105,6 +105,7 @@ void share_buckets(const Program& program, const std::vector<Slot>& slots, const
   struct Total {
     double bytes = 0;
     double seconds_apart = 0;
+    int count = 0;
   };
   std::unordered_map<int, Total> totals;
   const auto is_shared = [&](size_t position) {
@@ -114,14 +115,17 @@ void share_buckets(const Program& program, const std::vector<Slot>& slots, const
     if (!is_shared(position)) continue;
     totals[launches[position]].bytes += static_cast<double>(prices[position].cost.received_bytes);
     totals[launches[position]].seconds_apart += prices[position].cost.seconds;
+    ++totals[launches[position]].count;
   }
   for (int position = 0; position < std::ssize(slots); ++position) {
     if (!is_shared(position)) continue;
     const Step& step = program.instructions[slots[position].instruction].move()->step;
-    const auto [bytes, seconds_apart] = totals[launches[position]];
-    const double together =
-        cluster.seconds(step.kind == StepKind::kAllReduce ? Pattern::kAllReduce : Pattern::kRing,
-                        cluster.reach(step.from.mesh(), step.axes), bytes);
+    const auto [bytes, seconds_apart, count] = totals[launches[position]];
+    const Reach reach = cluster.reach(step.from.mesh(), step.axes);
+    // An exchange can be held up by a busy sender, which the bytes received do not show.
+    const double together = step.kind == StepKind::kExchange
+                                ? seconds_apart - (count - 1) * cluster.seconds(Pattern::kExchange, reach, 0)
+                                : cluster.seconds(pattern_of(step.kind), reach, bytes);
     Price& price = prices[position];
     if (seconds_apart > 0) price.link_seconds = price.cost.seconds *= together / seconds_apart;
     if (launches[position] != position) price.cost.collective.reset();

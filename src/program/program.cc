@@ -101,8 +101,8 @@ class Checker {
         require(written_at[id] < launch, "it reads from a bucket before that is complete");
       if (schedule.slots[index].bucket < 0) continue;
       const Move &move = *instruction.move(), &last = *program_.instructions[launch].move();
-      require(can_bucket(move.step.kind) && move.step.kind == last.step.kind &&
-                  move.step.axes == last.step.axes && move.overlaps == last.overlaps,
+      require(move.step.kind == last.step.kind && move.step.axes == last.step.axes &&
+                  move.overlaps == last.overlaps,
               "the steps of a bucket cannot go as one");
       require((index < schedule.repeated) == (launch < schedule.repeated),
               "a bucket reaches beyond the microbatch");

@@ -29,11 +29,6 @@ void impose(const Schedule& schedule, Program& program);
 // By position: where it is launched. That is the position itself, or the last of its bucket.
 std::vector<int> launches_of(const std::vector<Slot>& slots);
 
-constexpr bool can_bucket(StepKind kind) {
-  return !communicates(kind) || kind == StepKind::kAllGather || kind == StepKind::kReduceScatter ||
-         kind == StepKind::kAllReduce;
-}
-
 // A source's buffer, and the one that holds its next value.
 struct Replacement {
   BufferId source;

@@ -8,6 +8,16 @@
 namespace shardplan {
 namespace {
 
+int64_t copies_in(const Grid& grid, const State& state) {
+  int64_t copies = 1;
+  for (int atom = 0; atom < grid.atom_count(state.side); ++atom) {
+    if (state[atom] == kCopy) copies *= grid.atoms(state.side)[atom].count;
+  }
+  return copies;
+}
+
+}  // namespace
+
 Pattern pattern_of(StepKind kind) {
   switch (kind) {
     case StepKind::kAllReduce:
@@ -22,16 +32,6 @@ Pattern pattern_of(StepKind kind) {
       return Pattern::kRing;
   }
 }
-
-int64_t copies_in(const Grid& grid, const State& state) {
-  int64_t copies = 1;
-  for (int atom = 0; atom < grid.atom_count(state.side); ++atom) {
-    if (state[atom] == kCopy) copies *= grid.atoms(state.side)[atom].count;
-  }
-  return copies;
-}
-
-}  // namespace
 
 int64_t collective_received(StepKind kind, int64_t group, int64_t part) {
   if (kind != StepKind::kAllReduce) return checked_multiply(group - 1, part);

@@ -64,7 +64,8 @@ struct Primitive {
   std::vector<Signature> (*signatures)(const NodeView&) = nullptr;
   // The unsharded run is the same kernel on one device.
   void (*kernel)(const Call&) = nullptr;
-  // One for each input, of its shape and dtype, or -1 for zeros and for those that are not wanted.
+  // One for each input, of its dtype and a shape that broadcasts to its own, or -1 for zeros and for those
+  // that are not wanted.
   std::vector<TensorId> (*gradient)(const Pullback&) = nullptr;
   // Corrects the usual cost, which is to read and write each operand once.
   void (*price)(const NodeView&, const Sharding&, Work&) = nullptr;

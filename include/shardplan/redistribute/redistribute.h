@@ -21,6 +21,9 @@ std::string_view name_of(StepKind kind);
 StepKind parse_step_kind(std::string_view name);
 constexpr bool communicates(StepKind kind) { return kind > StepKind::kReshape; }
 
+// Of a step that communicates.
+Pattern pattern_of(StepKind kind);
+
 enum class Objective : uint8_t { kTime, kTraffic };
 
 struct RedistributeOptions {

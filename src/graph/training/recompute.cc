@@ -167,11 +167,13 @@ class Recomputer {
     return inputs;
   }
 
+  void enter_again(int op) { copier_.enter(op, step_.ops()[op].type + " again", Pass::kBackward); }
+
   // A view that nothing reads holds each until its layer's turn.
   void release_idle(int layer) {
     for (auto entry = idle_.find(layer); entry != idle_.end(); entry = idle_.find(layer)) {
       const TensorId id = entry->second;
-      copier_.enter_again(step_.nodes()[step_[id].producer].op);
+      enter_again(step_.nodes()[step_[id].producer].op);
       copier_.graph().add_node(kReshape.name, {copier_[id]}, {{"shape", step_[id].shape}});
       idle_.erase(entry);
     }
@@ -189,7 +191,7 @@ class Recomputer {
     }
     for (const int index : missing) {
       const Node& node = step_.nodes()[index];
-      copier_.enter(node.op, step_.ops()[node.op].type + " again", Pass::kBackward);
+      enter_again(node.op);
       const std::vector<TensorId> outputs = copier_.repeat(node, inputs_again(node));
       for (size_t i = 0; i < outputs.size(); ++i) clones_[node.outputs[i]] = outputs[i];
     }
