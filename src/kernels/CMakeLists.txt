@@ -1,9 +1,15 @@
 shardplan_layer(kernels
-  SOURCES apply.cc array.cc best.cc contract.cc convert.cc copy.cc functions.cc gather.cc lists.cc npy.cc
-          rank.cc reduce.cc scatter.cc window.cc
+  SOURCES apply.cc array.cc best.cc contract.cc convert.cc copy.cc floats.cc functions.cc gather.cc lists.cc npy.cc
+          memory.cc rank.cc reduce.cc scatter.cc vectorised.cc window.cc
   USES layout
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy)
 # Nothing here reads errno or floating-point flags, and keeping them exact stops loops from vectorising.
 target_compile_options(shardplan_kernels PRIVATE -fno-math-errno -fno-trapping-math)
 # A short loop that happens to straddle two cache lines runs at half speed.
 target_compile_options(shardplan_kernels PRIVATE -falign-loops=32)
+# Highway compiles for the baseline, AVX2, AVX-512 and NEON. Vectors are kept in arrays, which rules out those
+# whose size is not known at compile time.
+target_compile_definitions(shardplan_kernels PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+# A multiply-add that the compiler fused in a loop but not in its remainder would make results depend on position.
+set_source_files_properties(floats.cc functions.cc reduce.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

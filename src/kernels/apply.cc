@@ -2,6 +2,7 @@
 #include "kernels/convert.h"
 #include "kernels/function.h"
 #include "kernels/loops.h"
+#include "kernels/vectorised.h"
 
 namespace shardplan::kernels {
 namespace {
@@ -10,18 +11,34 @@ namespace {
 using ApplyLoops = LoopNest<kMaxArity>;
 using Pair = std::array<int64_t, 2>;
 
+constexpr int64_t kVectorBytes = 32;
+
+// Fills each row with one element of the column, by whole vectors. The next row overwrites what spills over.
+template <class Bits>
+void spread_column(const Bits* column, int64_t stride, Pair shape, Bits* to) {
+  constexpr int64_t kLanes = kVectorBytes / sizeof(Bits);
+  vectorised([=] {
+    for (int64_t row = 0; row < shape[0]; ++row) {
+      const Bits element = column[row * stride];
+      for (int64_t i = 0; i < shape[1]; i += kLanes) {
+#pragma GCC unroll 1
+        for (int64_t lane = 0; lane < kLanes; ++lane) to[row * shape[1] + i + lane] = element;
+      }
+    }
+  });
+}
+
 // Presents rectangles of an operand as dense elements of the dtype that a loop takes.
 class Stage {
  public:
   const void* view(const Array& array, int64_t start, Pair strides, Pair shape, DType dtype) {
     // A scalar or a bias is asked for again and again.
-    if (view_ != nullptr && start == start_ && shape == shape_) return view_;
+    if (view_ != nullptr && start == start_ && shape[0] <= shape_[0] && shape[1] <= shape_[1]) return view_;
     const int64_t element_bytes = size_of(array.dtype());
     const std::byte* elements = array.bytes() + start * element_bytes;
-    const bool dense = (shape[0] == 1 || strides[0] == shape[1]) && (shape[1] == 1 || strides[1] == 1);
-    if (!dense) {
-      copy_box(elements, strides, broadcast_.bytes, Pair{shape[1], 1}, shape, element_bytes);
-      elements = broadcast_.bytes;
+    if (!is_dense(strides, shape)) {
+      broadcast(array.dtype(), elements, strides, shape);
+      elements = broadcast_;
     }
     start_ = start;
     shape_ = shape;
@@ -30,7 +47,20 @@ class Stage {
   }
 
  private:
-  ChunkBuffer broadcast_;
+  static bool is_dense(Pair strides, Pair shape) {
+    return (shape[0] == 1 || strides[0] == shape[1]) && (shape[1] == 1 || strides[1] == 1);
+  }
+
+  void broadcast(DType dtype, const std::byte* elements, Pair strides, Pair shape) {
+    if (strides[1] != 0)
+      return copy_box(elements, strides, broadcast_, Pair{shape[1], 1}, shape, size_of(dtype));
+    with_bits_type(dtype, [&]<class Bits>() {
+      spread_column(reinterpret_cast<const Bits*>(elements), strides[0], shape,
+                    reinterpret_cast<Bits*>(broadcast_));
+    });
+  }
+
+  alignas(ChunkBuffer) std::byte broadcast_[sizeof(ChunkBuffer) + kVectorBytes];
   ChunkBuffer widened_;
   const void* view_ = nullptr;
   int64_t start_ = 0;
@@ -77,30 +107,35 @@ void apply(const Function& function, std::span<const Array* const> operands, Arr
   add_broadcast_loops(operands, out.shape(), loops);
   const ApplyLoops::Loop columns = loops.take_inner();
   const ApplyLoops::Loop rows = loops.take_inner();
+  bool is_staged = recipe.gives != recipe.result;
+  for (size_t i = 0; i < operands.size(); ++i)
+    is_staged |= columns.strides[i] == 0 || recipe.takes[i] != dtypes[i];
   // Short rows share a chunk, so that they do not each pay for staging.
-  const int64_t width = std::min(columns.extent, kChunk);
+  const int64_t width = is_staged ? std::min(columns.extent, kChunk) : columns.extent;
+  const int64_t height = std::max<int64_t>(kChunk / width, 1);
+  const int64_t result_bytes = size_of(recipe.result);
 
   std::array<Stage, kMaxArity> stages;
   std::byte* to = out.bytes();
   loops.for_each([&](const auto& origin) {
-    for_each_patch(origin, rows, kChunk / width, columns, width,
-                   [&](const auto& at, int64_t tall, int64_t wide) {
-                     std::array<const void*, kMaxArity> staged{};
-                     for (size_t i = 0; i < operands.size(); ++i) {
-                       staged[i] = stages[i].view(*operands[i], at[i], {rows.strides[i], columns.strides[i]},
-                                                  {tall, wide}, recipe.takes[i]);
-                     }
-                     compute_chunk(recipe, staged.data(), to, tall * wide);
-                     to += tall * wide * size_of(recipe.result);
-                   });
+    for_each_patch(origin, rows, height, columns, width, [&](const auto& at, int64_t tall, int64_t wide) {
+      std::array<const void*, kMaxArity> staged{};
+      for (size_t i = 0; i < operands.size(); ++i) {
+        staged[i] = stages[i].view(*operands[i], at[i], {rows.strides[i], columns.strides[i]}, {tall, wide},
+                                   recipe.takes[i]);
+      }
+      compute_chunk(recipe, staged.data(), to, tall * wide);
+      to += tall * wide * result_bytes;
+    });
   });
 }
 
 void merge_into(Merge merge, DType dtype, const std::byte* from, std::byte* into, int64_t count) {
   const int64_t element_bytes = size_of(dtype);
   if (merge == Merge::kBits) {
-    for (int64_t i = 0; i < count * element_bytes; ++i) into[i] |= from[i];
-    return;
+    return vectorised([=] {
+      for (int64_t i = 0; i < count * element_bytes; ++i) into[i] |= from[i];
+    });
   }
   const Recipe recipe = recipe_for(*find_function(function_name(merge, dtype)), std::array{dtype, dtype});
   std::array<ChunkBuffer, 2> widened;

@@ -32,17 +32,19 @@ bool is_negative(T x) {
   return false;
 }
 
-inline constexpr auto kMax = []<class T>(T a, T b) { return a > b || is_nan(a) ? a : b; };
-inline constexpr auto kMin = []<class T>(T a, T b) { return a < b || is_nan(a) ? a : b; };
+inline constexpr auto kMax = []<class T>(T a, T b) { return is_nan(a) ? a : a > b ? a : b; };
+inline constexpr auto kMin = []<class T>(T a, T b) { return is_nan(a) ? a : a < b ? a : b; };
 
 // Rounds toward zero. NaN gives 0, and a value out of range gives the nearest limit.
 template <std::integral Integer, std::floating_point Float>
 Integer saturate(Float x) {
   using Limits = std::numeric_limits<Integer>;
-  if (std::isnan(x)) return 0;
-  if (x <= static_cast<Float>(Limits::min())) return Limits::min();
-  if (x >= static_cast<Float>(Limits::max())) return Limits::max();
-  return static_cast<Integer>(x);
+  const bool is_high = x >= static_cast<Float>(Limits::max());
+  const Float lowest = Limits::min();
+  // Choosing before converting leaves no branch, so that loops vectorise.
+  const Float within = is_high || std::isnan(x) ? 0 : x < lowest ? lowest : x;
+  const auto whole = static_cast<Integer>(within);
+  return is_high ? Limits::max() : whole;
 }
 
 // Integers round toward zero.
@@ -97,9 +99,15 @@ Base power(Base base, Exponent exponent) {
   return saturate<Base>(std::pow(static_cast<long double>(base), static_cast<long double>(exponent)));
 }
 
+// Norms and GELU are written with these powers.
+template <class Base, class Exponent>
+Base square_or_cube(Base base, Exponent exponent) {
+  return base * base * (exponent == 2 ? 1 : base);
+}
+
 template <std::floating_point Base, class Exponent>
 Base power(Base base, Exponent exponent) {
-  if (exponent == 2) return base * base;
+  if (exponent == 2 || exponent == 3) return square_or_cube(base, exponent);
   if constexpr (std::integral<Exponent>) {
     // An exponent above 2^53 would lose its parity in floating point.
     const auto magnitude = static_cast<Base>(std::pow(std::abs(base), static_cast<double>(exponent)));

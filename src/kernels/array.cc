@@ -1,37 +1,11 @@
 #include "shardplan/kernels/array.h"
 
-#include <sys/mman.h>
-
-#include <algorithm>
-#include <cstdlib>
-
 #include "common/fail.h"
 #include "kernels/convert.h"
+#include "kernels/memory.h"
 
 namespace shardplan {
 namespace {
-
-constexpr size_t kHugePage = size_t{2} << 20;
-// Below this size, glibc's malloc hands back freed memory, whose pages are already there. Asking it for an
-// alignment would defeat that.
-constexpr size_t kNeverReused = size_t{32} << 20;
-
-// Faulting in a large buffer 4 KB at a time takes several times longer than filling it.
-void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  // Only advice, so a refusal is no error.
-  if (std::align(kHugePage, kHugePage, memory, bytes) != nullptr) madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
-}
-
-std::byte* allocate(size_t bytes) {
-  void* memory = bytes < kNeverReused
-                     ? std::malloc(std::max<size_t>(bytes, 1))
-                     : std::aligned_alloc(kHugePage, (bytes + kHugePage - 1) / kHugePage * kHugePage);
-  if (memory == nullptr) throw Failure(fmt::format("out of memory for an array of {} bytes", bytes));
-  if (bytes >= 2 * kHugePage) ask_for_huge_pages(memory, bytes);
-  return static_cast<std::byte*>(memory);
-}
 
 template <class T>
 Array from_values(DType dtype, Shape shape, const std::vector<T>& values) {
@@ -53,14 +27,14 @@ std::vector<T> to_values(const Array& array) {
 }  // namespace
 
 void Array::Release::operator()(std::byte* memory) const {
-  if (!is_borrowed) std::free(memory);
+  if (!is_borrowed) kernels::release(memory);
 }
 
 Array::Array(DType dtype, Shape shape)
     : dtype_(dtype),
       shape_(std::move(shape)),
       size_(element_count(shape_)),
-      memory_(allocate(checked_multiply(size_, size_of(dtype)))) {}
+      memory_(kernels::allocate(checked_multiply(size_, size_of(dtype)))) {}
 
 Array Array::of(DType dtype, Shape shape, const std::vector<double>& values) {
   return from_values(dtype, std::move(shape), values);

@@ -5,9 +5,6 @@
 
 #include "kernels/order.h"
 
-// Vectors are kept in arrays, which needs a size known at compile time. SSSE3 alone is too rare to compile
-// for.
-#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV | HWY_SSSE3)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/best.cc"
 #include <hwy/foreach_target.h>

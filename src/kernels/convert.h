@@ -11,7 +11,7 @@ void convert(DType from_dtype, const void* from, DType to_dtype, void* to, int64
 Array converted(const Array& array, DType dtype);
 
 // How many elements a kernel stages at a time: few enough that all its buffers stay in the L1 cache.
-inline constexpr int64_t kChunk = 512;
+inline constexpr int64_t kChunk = 1024;
 
 // Room for a chunk of any dtype.
 struct ChunkBuffer {

@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "kernels/floats.h"
 #include "shardplan/kernels/kernels.h"
 
 namespace shardplan::kernels {
@@ -13,7 +14,7 @@ inline constexpr size_t kMaxArity = 3;
 // One function on particular dtypes.
 struct Recipe {
   // Dense operands of the dtypes `takes` give a dense result of the dtype `gives`.
-  void (*loop)(const void* const* operands, void* result, int64_t count);
+  ElementLoop loop;
   std::array<DType, kMaxArity> takes;
   DType gives;
   // What that result is then converted to.

@@ -5,16 +5,11 @@
 #include "kernels/arithmetic.h"
 #include "kernels/convert.h"
 #include "kernels/loops.h"
+#include "kernels/vectorised.h"
 #include "shardplan/kernels/kernels.h"
 
 namespace shardplan::kernels {
 namespace {
-
-// Sums are kept in a wider type, so that millions of terms lose nothing that the result could show, and it
-// hardly matters how an axis was split. Integers wrap.
-template <class T>
-using Total = std::conditional_t<std::is_same_v<T, float>, double,
-                                 std::conditional_t<std::is_same_v<T, double>, long double, Wrapping<T>>>;
 
 // Strides count elements.
 using ReduceLoops = LoopNest<2>;
@@ -28,63 +23,209 @@ double identity_of(Merge merge, DType dtype) {
   return merge == Merge::kProduct ? 1 : 0;
 }
 
-template <class Accumulator, class T, class Combine>
-Accumulator fold(Accumulator result, const T* values, int64_t count, Combine combine) {
-  // Independent lanes, since each step of a single chain would wait for the last.
-  constexpr int64_t kLanes = sizeof(Accumulator) > 8 ? 4 : 16;
-  int64_t done = 0;
-  if (count >= 2 * kLanes) {
-    std::array<Accumulator, kLanes> lanes;
-    std::copy_n(values, kLanes, lanes.begin());
-    for (done = kLanes; done + kLanes <= count; done += kLanes) {
-      for (int64_t i = 0; i < kLanes; ++i) lanes[i] = combine(lanes[i], Accumulator(values[done + i]));
-    }
-    for (const Accumulator lane : lanes) result = combine(result, lane);
+// A way to fold elements into a total. step(total, error, element) takes one more, and `error` gathers what
+// rounding has taken from the total, if the fold keeps track of that.
+template <class ElementType, class TotalType, class Combine, bool Reorders = true>
+struct Fold {
+  using Element = ElementType;
+  using Total = TotalType;
+  static constexpr bool kReorders = Reorders;
+  static constexpr bool kHasError = false;
+  static void step(Total& total, Total& /*error*/, Total x) { total = Combine{}(total, x); }
+};
+
+// There is no wider type with vectors, so float64 sums carry their error along, by Knuth's two-sum.
+struct CompensatedSum {
+  using Element = double;
+  using Total = double;
+  static constexpr bool kReorders = true;
+  static constexpr bool kHasError = true;
+  static void step(double& total, double& error, double x) {
+    const double sum = total + x;
+    const double taken = sum - total;
+    error += (total - (sum - taken)) + (x - taken);
+    total = sum;
   }
-  for (; done < count; ++done) result = combine(result, Accumulator(values[done]));
-  return result;
+};
+
+// Independent totals, since each step of a single chain would wait for the last.
+template <class F, int64_t Count>
+struct Lanes {
+  using Total = typename F::Total;
+  std::array<Total, Count> totals;
+  std::array<Total, Count> errors;
+
+  void start(const typename F::Element* values) {
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < Count; ++i) {
+      totals[i] = values[i];
+      if constexpr (F::kHasError) errors[i] = 0;
+    }
+  }
+
+  void add(const typename F::Element* values) {
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < Count; ++i) F::step(totals[i], errors[i], values[i]);
+  }
+
+  // Halves the lanes down to one, and takes fewer than `Live` last values on the way.
+  template <int64_t Live = Count>
+  void finish(const typename F::Element* values, int64_t count) {
+    if constexpr (Live > 1) {
+      constexpr int64_t kHalf = Live / 2;
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < kHalf; ++i) {
+        if constexpr (F::kHasError) errors[i] += errors[i + kHalf];
+        F::step(totals[i], errors[i], totals[i + kHalf]);
+      }
+      if ((count & kHalf) != 0) {
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < kHalf; ++i) F::step(totals[i], errors[i], values[i]);
+      }
+      finish<kHalf>(values + (count & kHalf), count);
+    }
+  }
+};
+
+// Dense rows of elements, and the totals that they go into.
+struct Plane {
+  const void* values;
+  int64_t rows;
+  int64_t width;
+  void* totals;
+  void* errors;
+};
+
+template <class F>
+void step_at(const Plane& plane, int64_t at, const auto& take) {
+  auto* totals = static_cast<typename F::Total*>(plane.totals);
+  auto* errors = static_cast<typename F::Total*>(plane.errors);
+  typename F::Total total = totals[at], error = F::kHasError ? errors[at] : 0;
+  take(total, error);
+  totals[at] = total;
+  if constexpr (F::kHasError) errors[at] = error;
 }
 
-// Reads and writes the elements as `dtype`. `out` holds the identity beforehand.
-template <class T, class Accumulator, class Combine>
-void reduce_as(DType dtype, const Array& in, Array& out, Combine combine) {
+// Each row, of at least `Count` elements, goes into one total.
+template <class F, int64_t Count>
+void fold_rows(const Plane plane) {
+  const auto* values = static_cast<const typename F::Element*>(plane.values);
+  const int64_t whole = plane.width / Count * Count;
+  for (int64_t row = 0; row < plane.rows; ++row, values += plane.width) {
+    step_at<F>(plane, row, [&](auto& total, auto& error) {
+      if constexpr (Count == 1) {
+        for (int64_t i = 0; i < plane.width; ++i) F::step(total, error, values[i]);
+      } else {
+        Lanes<F, Count> lanes;
+        lanes.start(values);
+        for (int64_t i = Count; i < whole; i += Count) lanes.add(values + i);
+        lanes.finish(values + whole, plane.width - whole);
+        F::step(total, error, lanes.totals[0]);
+        if constexpr (F::kHasError) error += lanes.errors[0];
+      }
+    });
+  }
+}
+
+// Each column goes into one total, which takes `Rows` elements for each trip to memory.
+template <class F, int64_t Rows>
+void fold_columns(const Plane plane) {
+  const auto* values = static_cast<const typename F::Element*>(plane.values);
+  for (int64_t left = plane.rows; left >= Rows; left -= Rows, values += Rows * plane.width) {
+    for (int64_t i = 0; i < plane.width; ++i) {
+      step_at<F>(plane, i, [&](auto& total, auto& error) {
+        for (int64_t row = 0; row < Rows; ++row) F::step(total, error, values[row * plane.width + i]);
+      });
+    }
+  }
+  if constexpr (Rows > 1)
+    fold_columns<F, 1>({values, plane.rows % Rows, plane.width, plane.totals, plane.errors});
+}
+
+template <class F>
+void fold_plane(const Plane& plane, bool by_rows) {
+  // Compilers give an integer loop its own lanes.
+  constexpr bool kNeedsLanes = F::kReorders && std::floating_point<typename F::Total>;
+  constexpr int64_t kMany = kNeedsLanes ? (F::kHasError ? 16 : 32) : 1;
+  constexpr int64_t kFew = kNeedsLanes ? 8 : 1;
+  vectorised([=] {
+    if (!by_rows) return fold_columns<F, 4>(plane);
+    if (kNeedsLanes && plane.width >= 2 * kMany) return fold_rows<F, kMany>(plane);
+    if (kNeedsLanes && plane.width >= kFew) return fold_rows<F, kFew>(plane);
+    fold_rows<F, 1>(plane);
+  });
+}
+
+struct Reducer {
+  void (*fold)(const Plane& plane, bool by_rows);
+  DType element;
+  DType total;
+  bool has_error;
+};
+
+template <class F>
+constexpr Reducer kReducer = {fold_plane<F>, dtype_of<typename F::Element>(), dtype_of<typename F::Total>(),
+                              F::kHasError};
+
+// Float sums keep about twice the precision of their terms, so that millions of terms lose nothing that the
+// result could show, and it hardly matters how an axis was split. Integers wrap. Float products keep their
+// order, since another could overflow.
+Reducer reducer_for(Merge merge, DType dtype) {
+  if (merge == Merge::kBits) return kReducer<Fold<uint64_t, uint64_t, std::bit_or<>>>;
+  if (merge == Merge::kProduct) {
+    if (is_integer(dtype)) return kReducer<Fold<uint64_t, uint64_t, decltype(kMultiply)>>;
+    return kReducer<Fold<double, double, decltype(kMultiply), false>>;
+  }
+  return with_native_type(dtype, [&]<class Native>() {
+    using T = Stored<Native>;
+    if (merge == Merge::kMax) return kReducer<Fold<T, T, decltype(kMax)>>;
+    if (merge == Merge::kMin) return kReducer<Fold<T, T, decltype(kMin)>>;
+    if constexpr (std::is_same_v<T, double>) {
+      return kReducer<CompensatedSum>;
+    } else {
+      return kReducer<Fold<T, std::conditional_t<std::integral<T>, T, double>, decltype(kAdd)>>;
+    }
+  });
+}
+
+// Reads and writes the elements as `dtype`.
+void reduce_as(Merge merge, DType dtype, const Array& in, Array& out) {
   ReduceLoops loops;
   ReduceLoops::Offsets sizes = {1, 1};
   for (size_t dim = in.shape().size(); dim-- > 0;) {
     loops.add_outer(in.shape()[dim], {sizes[kIn], out.shape()[dim] == 1 ? 0 : sizes[kOut]});
     sizes = {sizes[kIn] * in.shape()[dim], sizes[kOut] * out.shape()[dim]};
   }
+  // Neighbouring loops of one kind are joined, so just one of these is reduced.
   const ReduceLoops::Loop columns = loops.take_inner();
   const ReduceLoops::Loop rows = loops.take_inner();
-  const int64_t width = std::min(columns.extent, kChunk);
 
-  T identity;
-  convert(dtype, out.bytes(), dtype_of<T>(), &identity, 1);
-  std::vector<Accumulator> results(out.size(), identity);
+  const Reducer reducer = reducer_for(merge, dtype);
+  const bool is_staged = dtype != reducer.element;
+  const int64_t width = is_staged ? std::min(columns.extent, kChunk) : columns.extent;
+  const int64_t height = is_staged ? kChunk / width : rows.extent;
+  const int64_t element_bytes = size_of(dtype), total_bytes = size_of(reducer.total);
+
+  Array totals(reducer.total, {(reducer.has_error ? 2 : 1) * out.size()});
+  fill_identity(merge, totals);
   ChunkBuffer buffer;
   loops.for_each([&](const auto& origin) {
-    for_each_patch(origin, rows, kChunk / width, columns, width,
-                   [&](const auto& at, int64_t tall, int64_t wide) {
-                     const std::byte* chunk = in.bytes() + at[kIn] * size_of(dtype);
-                     const auto* values =
-                         static_cast<const T*>(buffer.view_as(dtype_of<T>(), dtype, chunk, tall * wide));
-                     for (int64_t row = 0; row < tall; ++row, values += wide) {
-                       Accumulator* into = &results[at[kOut] + row * rows.strides[kOut]];
-                       if (columns.strides[kOut] == 0) {
-                         *into = fold(*into, values, wide, combine);
-                       } else {
-                         for (int64_t i = 0; i < wide; ++i)
-                           into[i] = combine(into[i], Accumulator(values[i]));
-                       }
-                     }
-                   });
+    for_each_patch(origin, rows, height, columns, width, [&](const auto& at, int64_t tall, int64_t wide) {
+      const void* values =
+          buffer.view_as(reducer.element, dtype, in.bytes() + at[kIn] * element_bytes, tall * wide);
+      std::byte* into = totals.bytes() + at[kOut] * total_bytes;
+      reducer.fold({values, tall, wide, into, reducer.has_error ? into + out.size() * total_bytes : nullptr},
+                   columns.strides[kOut] == 0);
+    });
   });
 
-  for (int64_t done = 0; done < out.size(); done += kChunk) {
-    const int64_t count = std::min(kChunk, out.size() - done);
-    std::copy_n(&results[done], count, reinterpret_cast<T*>(buffer.bytes));
-    convert(dtype_of<T>(), buffer.bytes, dtype, out.bytes() + done * size_of(dtype), count);
+  if (reducer.has_error) {
+    // The error of an infinite sum is NaN.
+    auto* sums = totals.data<double>();
+    for (int64_t i = 0; i < out.size(); ++i)
+      sums[i] += std::isfinite(sums[out.size() + i]) ? sums[out.size() + i] : 0;
   }
+  convert(reducer.total, totals.bytes(), dtype, out.bytes(), out.size());
 }
 
 DType unsigned_dtype_like(DType dtype) {
@@ -93,6 +234,11 @@ DType unsigned_dtype_like(DType dtype) {
   }
   return DType::kUInt64;
 }
+
+// Running sums are kept in a wider type too.
+template <class T>
+using Total = std::conditional_t<std::is_same_v<T, float>, double,
+                                 std::conditional_t<std::is_same_v<T, double>, long double, Wrapping<T>>>;
 
 // `in` and `out` may be the same.
 template <class T>
@@ -131,19 +277,12 @@ void fill_identity(Merge merge, Array& out) {
 }
 
 void reduce(Merge merge, const Array& in, Array& out) {
-  fill_identity(merge, out);
-  if (in.size() == 0) return;
+  if (in.size() == 0) return fill_identity(merge, out);
   const DType dtype = in.dtype();
-  if (merge == Merge::kBits) {
-    return reduce_as<uint64_t, uint64_t>(unsigned_dtype_like(dtype), in, out, std::bit_or{});
-  }
-  with_compute_type(dtype, [&]<class T>() {
-    using Extreme = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-    if (merge == Merge::kSum) return reduce_as<T, Total<T>>(dtype, in, out, kAdd);
-    if (merge == Merge::kProduct) return reduce_as<T, Total<T>>(dtype, in, out, kMultiply);
-    if (merge == Merge::kMax) return reduce_as<T, Extreme>(dtype, in, out, kMax);
-    reduce_as<T, Extreme>(dtype, in, out, kMin);
-  });
+  if (dtype == DType::kBool)
+    merge = merge == Merge::kProduct || merge == Merge::kMin ? Merge::kMin : Merge::kMax;
+  reduce_as(merge, merge == Merge::kBits || dtype == DType::kBool ? unsigned_dtype_like(dtype) : dtype, in,
+            out);
 }
 
 void cumsum(const Array& in, int axis, bool exclusive, bool reverse, const Array* carry, Array& out) {

@@ -8,20 +8,30 @@
 
 namespace shardplan::kernels {
 
-// Arithmetic is compiled for five types only, and narrower dtypes are widened to them on the way.
+// Arithmetic that gains nothing from narrow lanes is compiled for five types, and other dtypes are widened.
 constexpr DType compute_dtype(DType dtype) {
   if (dtype == DType::kFloat64 || dtype == DType::kBool) return dtype;
   if (is_float(dtype)) return DType::kFloat32;
   return is_signed(dtype) ? DType::kInt64 : DType::kUInt64;
 }
 
-// The dtype of one of the five compute types.
+// The dtype of a C++ arithmetic type.
 template <class T>
 constexpr DType dtype_of() {
-  if (std::is_same_v<T, bool>) return DType::kBool;
-  if (std::is_floating_point_v<T>) return sizeof(T) == 8 ? DType::kFloat64 : DType::kFloat32;
-  return std::is_signed_v<T> ? DType::kInt64 : DType::kUInt64;
+  using enum DType;
+  if (std::is_same_v<T, bool>) return kBool;
+  if (std::is_floating_point_v<T>) return sizeof(T) == 8 ? kFloat64 : kFloat32;
+  if (sizeof(T) == 1) return std::is_signed_v<T> ? kInt8 : kUInt8;
+  if (sizeof(T) == 2) return std::is_signed_v<T> ? kInt16 : kUInt16;
+  if (sizeof(T) == 4) return std::is_signed_v<T> ? kInt32 : kUInt32;
+  return std::is_signed_v<T> ? kInt64 : kUInt64;
 }
+
+constexpr bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+
+// How a loop reads and writes T. Compilers vectorise bytes better than bools.
+template <class T>
+using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
 
 template <class Action>
 auto with_compute_type(DType dtype, const Action& action) {
@@ -60,6 +70,12 @@ auto with_integer_type(DType dtype, const Action& action) {
     if (is_signed(dtype)) return action.template operator()<Bits>();
     return action.template operator()<std::make_unsigned_t<Bits>>();
   });
+}
+
+// The dtype's own type, or float for the 16-bit floats, which C++ lacks.
+template <class Action>
+auto with_native_type(DType dtype, const Action& action) {
+  return is_integer(dtype) ? with_integer_type(dtype, action) : with_compute_type(dtype, action);
 }
 
 }  // namespace shardplan::kernels

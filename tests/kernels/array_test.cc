@@ -1,16 +1,12 @@
 #include <cmath>
 #include <numeric>
+#include <thread>
 
 #include "kernels/arrays.h"
+#include "kernels/memory.h"
 
 namespace shardplan::kernels {
 namespace {
-
-Array cast_to(DType dtype, const Array& in) {
-  Array out(dtype, in.shape());
-  cast(in, out);
-  return out;
-}
 
 TEST(Array, ClonesAndReshapes) {
   Array array = Array::of(kInt16, {2, 2}, {1, -2, 3, 4});
@@ -27,6 +23,54 @@ TEST(Array, RefusesImpossibleShapes) {
   EXPECT_EQ(error_of([] { Array(kBool, {2, 2}).reshape({3}); }), "cannot reshape [2,2] to [3]");
   EXPECT_EQ(error_of([] { Array::of(kBool, {3}, {1, 0}); }), "2 values do not fill shape [3]");
   EXPECT_THROW(Array(kFloat64, {int64_t{1} << 61}), Error);
+}
+
+TEST(Array, IsAlignedAndReusesMemoryWithinABound) {
+  for (const int64_t size : {0, 1, 1000, 100'000})
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(Array(kInt8, {size}).bytes()) % kAlignment, 0);
+
+  const std::byte* freed = Array(kInt8, {1'000'000}).bytes();
+  const size_t idle = idle_bytes();
+  const Array similar(kFloat32, {250'001});
+  EXPECT_EQ(similar.bytes(), freed);
+  EXPECT_LE(idle_bytes() + similar.byte_size(), idle);
+
+  std::vector<Array> large(6);
+  for (Array& array : large) array = Array(kInt8, {kMostIdleBytes / 4});
+  large.clear();
+  EXPECT_EQ(idle_bytes(), kMostIdleBytes);
+}
+
+TEST(Array, ThreadsNeverShareMemory) {
+  std::array<std::jthread, 4> threads;
+  for (int mark = 0; mark < 4; ++mark) {
+    threads[mark] = std::jthread([mark] {
+      for (int turn = 0; turn < 2000; ++turn) {
+        Array array(kInt32, {20'000 + turn % 3 * 10'000});
+        *array.data<int32_t>() = mark;
+        if (turn % 200 == 0) std::this_thread::yield();
+        const Array other(kInt32, array.shape());
+        ASSERT_NE(other.bytes(), array.bytes());
+        ASSERT_EQ(*array.data<int32_t>(), mark);
+      }
+    });
+  }
+}
+
+TEST(Cast, GivesTheSameAloneAsInALongArrayOnEveryTarget) {
+  for (const DType from : kAllDTypes) {
+    for (const DType to : kAllDTypes) {
+      for (const Array& in : {random_bits(from, {1100}), random_integers(from, {70}, -300, 300)}) {
+        const auto alone = tabulate(
+            in.shape(), [&](const Shape& at) { return cast_to(to, slice(in, 0, at[0], 1)).to_doubles()[0]; });
+        for_each_target([&] {
+          EXPECT_THAT(cast_to(to, in).to_doubles(),
+                      testing::Pointwise(testing::NanSensitiveDoubleEq(), alone))
+              << name_of(from) << " to " << name_of(to);
+        });
+      }
+    }
+  }
 }
 
 TEST(Cast, KeepsSmallValuesBetweenAllDTypes) {

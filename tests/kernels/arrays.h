@@ -1,6 +1,8 @@
 // Arrays for the kernel tests, and the plain indexing that their reference loops use.
 #pragma once
 
+#include <hwy/targets.h>
+
 #include <algorithm>
 #include <cstring>
 #include <limits>
@@ -30,6 +32,32 @@ inline constexpr std::span kNumericDTypes = std::span(kAllDTypes).first<kDTypeCo
 inline constexpr std::span kFloatDTypes = std::span(kAllDTypes).first<4>();
 inline constexpr std::span kIntegerDTypes = kNumericDTypes.subspan<4>();
 inline constexpr std::array kOneOfEachSize = {kUInt8, kFloat16, kFloat32, kInt64};
+
+// Calls `body` with the kernels held to each instruction set that this processor has.
+template <class Body>
+void for_each_target(const Body& body) {
+  static const std::vector<int64_t> kTargets = hwy::SupportedAndGeneratedTargets();
+  for (const int64_t target : kTargets) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    body();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+template <class... Arrays>
+Array call(std::string_view name, const Arrays&... operands) {
+  const Function& function = *find_function(name);
+  Array out(result_dtype(function, std::array{operands.dtype()...}), broadcast({operands.shape()...}));
+  kernels::apply(function, std::array{&operands...}, out);
+  return out;
+}
+
+inline Array cast_to(DType dtype, const Array& in) {
+  Array out(dtype, in.shape());
+  cast(in, out);
+  return out;
+}
 
 inline Array floats(DType dtype, const Doubles& values) {
   return Array::of(dtype, {std::ssize(values)}, values);

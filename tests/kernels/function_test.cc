@@ -6,14 +6,6 @@
 namespace shardplan::kernels {
 namespace {
 
-template <class... Arrays>
-Array call(std::string_view name, const Arrays&... operands) {
-  const Function& function = *find_function(name);
-  Array out(result_dtype(function, std::array{operands.dtype()...}), broadcast({operands.shape()...}));
-  kernels::apply(function, std::array{&operands...}, out);
-  return out;
-}
-
 Integers on_integers(std::string_view name, DType dtype, const Integers& a, const Integers& b) {
   return call(name, integers(dtype, a), integers(dtype, b)).to_integers();
 }
@@ -184,10 +176,48 @@ TEST(Functions, RespectNaNAndSignedZero) {
   EXPECT_THAT(call("Reciprocal", zeros).to_doubles(), ElementsAre(kInf, -kInf));
 }
 
+// Vectors and the remainder after them must agree, or splitting an array would change its results.
+TEST(Functions, GiveTheSameAloneAsInALongArray) {
+  for_each_target([] {
+    for (const std::string_view name : function_names()) {
+      for (const DType dtype : kAllDTypes) {
+        const int count = arity(*find_function(name));
+        const Array a = random_bits(dtype, {101}), b = random_integers(dtype, {101}, 1, 3);
+        const auto on = [&](int64_t first, int64_t size) {
+          const Array x = slice(a, 0, first, size), y = slice(b, 0, first, size);
+          return bits_of(count == 1 ? call(name, x) : call(name, x, y));
+        };
+        try {
+          result_dtype(*find_function(name), std::vector(std::min(count, 2), dtype));
+        } catch (const Error&) {
+          continue;
+        }
+        EXPECT_EQ(on(0, 101), tabulate({101}, [&](const Shape& at) { return on(at[0], 1)[0]; }))
+            << name << " " << name_of(dtype);
+      }
+    }
+  });
+}
+
+TEST(Functions, NarrowIntegersAgreeWithWideOnes) {
+  for (const DType dtype : kIntegerDTypes) {
+    const Array a = random_bits(dtype, {300}), b = random_bits(dtype, {300});
+    const DType wide = is_signed(dtype) ? kInt64 : kUInt64;
+    for (const std::string_view name :
+         {"Add", "Sub", "Mul", "Max", "Min", "Less", "GreaterOrEqual", "BitwiseXor"}) {
+      const Array out = call(name, a, b);
+      EXPECT_EQ(bits_of(out), bits_of(cast_to(out.dtype(), call(name, cast_to(wide, a), cast_to(wide, b)))))
+          << name;
+    }
+  }
+}
+
 const std::vector<std::array<Shape, 3>> kBroadcasts = {{{{}, {}, {}}},
                                                        {{{1300}, {}, {1300}}},
                                                        {{{300, 3}, {3}, {300, 1}}},
                                                        {{{3, 1}, {600}, {1}}},
+                                                       {{{3, 2100}, {2100}, {3, 1}}},
+                                                       {{{3, 1}, {3, 1100}, {}}},
                                                        {{{2, 1, 5, 1}, {3, 1, 4}, {5, 4}}},
                                                        {{{0, 1}, {3}, {}}},
                                                        {{{2, 200, 1}, {2, 1, 7}, {2, 200, 7}}}};

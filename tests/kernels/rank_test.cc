@@ -1,5 +1,3 @@
-#include <hwy/targets.h>
-
 #include <cmath>
 #include <numeric>
 
@@ -106,21 +104,16 @@ TEST(Rank, FindsTheBestOnEveryInstructionSet) {
   const std::vector<Shape> shapes = {{2, 1, 1},  {2, 3, 2},    {5, 8, 1},    {4, 17, 1},
                                      {3, 33, 1}, {9, 70, 1},   {4, 1100, 1}, {1, 17000, 1},
                                      {2, 30, 3}, {1, 300, 35}, {1, 2, 2051}, {1, 1, 70}};
-  const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
   for_each_ranking(1, [&](const Ranking& ranking) {
     for (const Shape& shape : shapes) {
       // Long rows of random bits nearly always hold a NaN, so plain numbers are a case of their own.
       for (const Array& in : {with_ties(ranking.dtype, shape), with_special_values(ranking.dtype, shape),
                               random_integers(ranking.dtype, shape, -shape[1] / 4, shape[1] / 4)}) {
         const Ranked expected = reference(ranking, in, 1);
-        for (const int64_t target : targets) {
-          hwy::SetSupportedTargetsForTest(target);
-          EXPECT_EQ(ranked(ranking, in, 1), expected) << to_string(shape) << hwy::TargetName(target);
-        }
+        for_each_target([&] { EXPECT_EQ(ranked(ranking, in, 1), expected) << to_string(shape); });
       }
     }
   });
-  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(Rank, CountsMoreRowsThanANarrowLaneHolds) {

@@ -17,7 +17,7 @@ double combine(Merge merge, double a, double b) {
 }
 
 TEST(Reduce, MatchesAPlainLoopOverAnyDimensions) {
-  for (const Shape& shape : std::vector<Shape>{{}, {3, 700}, {200, 3}, {2, 3, 1, 4, 5}}) {
+  for (const Shape& shape : std::vector<Shape>{{}, {3, 1100}, {401, 3}, {7, 13}, {5, 95}, {2, 3, 1, 4, 5}}) {
     for_each_position(Shape(shape.size(), 2), [&](Shape out_shape) {
       for (size_t dim = 0; dim < shape.size(); ++dim) out_shape[dim] = out_shape[dim] == 0 ? 1 : shape[dim];
       for (const auto& [merge, identity] :
@@ -77,6 +77,24 @@ TEST(Reduce, KeepsNaNAndLargeIntegers) {
   EXPECT_THAT(reduced(kMax, integers(kUInt64, {kOdd, -1}), {1}).to_integers(), ElementsAre(-1));
   EXPECT_THAT(reduced(kSum, integers(kBool, Integers(256, 1)), {1}).to_integers(), ElementsAre(1));
   EXPECT_THAT(bits_of(reduced(kBits, floats(kFloat16, {0, -0.0, 0}), {1})), ElementsAre(0x8000));
+}
+
+TEST(Reduce, SumsKeepWhatCancellationWouldLose) {
+  for_each_target([] {
+    for (const auto& [dtype, large] : {std::pair{kFloat32, 0x1p30}, {kFloat64, 0x1p70}}) {
+      for (const int64_t count : {3, 13, 100, 1001}) {
+        Doubles values(count, 1);
+        values[count / 3] = large;
+        values.back() = -large;
+        EXPECT_THAT(reduced(kSum, floats(dtype, values), {1}).to_doubles(), ElementsAre(count - 2));
+        Array columns(dtype, {count, 9});
+        tile(Array::of(dtype, {count, 1}, values), columns);
+        EXPECT_EQ(reduced(kSum, columns, {1, 9}).to_doubles(), Doubles(9, count - 2));
+        values[0] = kInf;
+        EXPECT_THAT(reduced(kSum, floats(dtype, values), {1}).to_doubles(), ElementsAre(kInf));
+      }
+    }
+  });
 }
 
 TEST(Reduce, LongSumsAreAccurate) {

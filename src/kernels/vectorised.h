@@ -1,0 +1,28 @@
+// Plain loops that the compiler vectorises, for the processor that they turn out to run on.
+#pragma once
+
+#include <hwy/detect_compiler_arch.h>
+
+namespace shardplan::kernels {
+
+// Whether Highway has chosen AVX2 or better.
+bool uses_avx2();
+
+#if HWY_ARCH_X86
+template <class Body, class... Arguments>
+[[gnu::flatten, gnu::target("avx2,bmi,bmi2")]] void run_with_avx2(Body body, Arguments... arguments) {
+  body(arguments...);
+}
+#endif
+
+// Calls body(arguments...), which is compiled once for the baseline and once for AVX2. The body is copied, so
+// what it captures by value is safe from its own stores and can stay in registers.
+template <class Body, class... Arguments>
+void vectorised(Body body, Arguments... arguments) {
+#if HWY_ARCH_X86
+  if (uses_avx2()) return run_with_avx2(body, arguments...);
+#endif
+  body(arguments...);
+}
+
+}  // namespace shardplan::kernels
