@@ -6,7 +6,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/shardplan-core.cmake)
 # dependencies are found.
 if(EXISTS ${CMAKE_CURRENT_LIST_DIR}/shardplan-planner.cmake)
   set(_shardplan_missing "")
-  foreach(_shardplan_package Protobuf ONNX glog hwy Threads ZLIB)
+  foreach(_shardplan_package Protobuf ONNX glog hwy TBB Threads ZLIB)
     find_package(${_shardplan_package} QUIET)
     if(NOT ${_shardplan_package}_FOUND)
       set(_shardplan_missing " It needs ${_shardplan_package}.")

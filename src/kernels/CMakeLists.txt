@@ -1,7 +1,7 @@
 shardplan_layer(kernels
   SOURCES apply.cc array.cc best.cc contract.cc convert.cc copy.cc floats.cc functions.cc gather.cc lists.cc npy.cc
           memory.cc rank.cc reduce.cc scatter.cc vectorised.cc window.cc
-  USES layout
+  USES layout parallel
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy)
 # Nothing here reads errno or floating-point flags, and keeping them exact stops loops from vectorising.
 target_compile_options(shardplan_kernels PRIVATE -fno-math-errno -fno-trapping-math)

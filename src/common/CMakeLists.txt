@@ -1,0 +1,1 @@
+shardplan_layer(parallel SOURCES parallel.cc PRIVATE TBB::tbb)
