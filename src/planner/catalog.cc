@@ -175,11 +175,16 @@ const std::vector<double>& Catalog::prices(const Port* from, const Port* to, int
   return entry->second;
 }
 
-const std::vector<Step>& Catalog::steps(LayoutId from, LayoutId to, TensorId tensor) {
+const Redistribution& Catalog::route(LayoutId from, LayoutId to, TensorId tensor, int64_t together) {
   const int64_t element_bytes = graph()[tensor].element.bytes();
-  const auto [entry, is_new] = steps_.try_emplace({from, to, element_bytes});
-  if (is_new) entry->second = redistribute(layout(from), layout(to), options_for(element_bytes)).steps;
-  return entry->second;
+  const auto [entry, is_new] = routes_.try_emplace({from, to, element_bytes, together});
+  Redistribution& found = entry->second;
+  if (!is_new) return found;
+  found = redistribute(layout(from), layout(to), options_for(together * element_bytes));
+  if (together == 1) return found;
+  found.seconds /= static_cast<double>(together);
+  for (Step& step : found.steps) step = make_step(step.kind, step.from, step.to, options_for(element_bytes));
+  return found;
 }
 
 }  // namespace shardplan

@@ -50,6 +50,7 @@ class Catalog {
   const Graph& graph() const { return *graph_; }
   const Factorings& factorings() const { return *factorings_; }
   const Mesh& mesh() const { return mesh_; }
+  const Cluster& cluster() const { return cluster_; }
 
   LayoutId id_of(const TensorLayout& layout);
   const TensorLayout& layout(LayoutId id) const { return *layouts_[id]; }
@@ -64,7 +65,8 @@ class Catalog {
 
   // Seconds from each distinct layout of one port to each of the other's, row by row.
   const std::vector<double>& prices(const Port* from, const Port* to, int64_t element_bytes);
-  const std::vector<Step>& steps(LayoutId from, LayoutId to, TensorId tensor);
+  // The steps that are fastest when so many such tensors take them together, and one's share of that time.
+  const Redistribution& route(LayoutId from, LayoutId to, TensorId tensor, int64_t together);
 
  private:
   using Key = std::vector<int64_t>;
@@ -93,7 +95,7 @@ class Catalog {
   std::unordered_map<Key, Candidates, HashKey> enumerated_;
   std::map<std::pair<const Candidates*, Key>, Candidates> extended_;
   std::map<std::tuple<const Port*, const Port*, int64_t>, std::vector<double>> prices_;
-  std::map<std::tuple<LayoutId, LayoutId, int64_t>, std::vector<Step>> steps_;
+  std::map<std::tuple<LayoutId, LayoutId, int64_t, int64_t>, Redistribution> routes_;
 };
 
 }  // namespace shardplan

@@ -12,9 +12,10 @@ namespace shardplan {
 namespace {
 
 // The solver first takes the collectives on weights to be nearly free. If the timeline cannot hide them after
-// all, it counts more of them.
-constexpr std::array kExposures = {0.03, 0.3, 1.0};
-constexpr double kHiddenEnough = 1.02;
+// all, the share of them that counts is bisected, towards where the links are as busy as the stream.
+constexpr double kLeastExposure = 0.03;
+constexpr int kMostRounds = 5;
+constexpr double kHiddenEnough = 1.03;
 
 // One axis, and the ways to have two whose minor axis lies within a node or is made of a few whole nodes.
 // Within one node their order makes no difference. The likeliest come first.
@@ -90,6 +91,7 @@ class Contest {
   Contest fork() const {
     Contest own(brief_, recipe_);
     own.to_beat_ = to_beat_;
+    own.best_seconds_ = best_seconds_;
     return own;
   }
 
@@ -109,29 +111,36 @@ class Contest {
     if (best_ && !is_better(choice.outcome, best_->outcome)) return;
     // A rival's estimate may be above its time on the timeline by as much as this one's is.
     const Outcome& outcome = choice.outcome;
-    if (outcome.fits)
-      to_beat_ = std::max(outcome.forecast.seconds, choice.exposure == kExposures[0] ? outcome.estimate : 0);
+    if (outcome.fits) {
+      best_seconds_ = std::min(best_seconds_, outcome.forecast.seconds);
+      to_beat_ = std::max(best_seconds_, choice.exposure == kLeastExposure ? outcome.estimate : 0);
+    }
     best_ = std::move(choice);
   }
 
   // Returns whether a plan fits with memory to spare.
   bool try_variant(Catalog& catalog, size_t variant, bool must_fit) {
     const std::optional<TrainingOptions>& training = brief_.options.training;
-    const bool may_hide =
-        training && training->overlap != Overlap::kNone && brief_.options.search == Search::kAuto;
+    const bool is_auto = brief_.options.search == Search::kAuto;
+    const bool may_hide = training && training->overlap != Overlap::kNone && is_auto;
     bool has_room = false;
-    for (size_t round = may_hide ? 0 : kExposures.size() - 1, first = round; round < kExposures.size();
-         ++round) {
-      Task task = brief_.task_for(catalog, variant, recipe_, kExposures[round]);
+    double exposure = may_hide ? kLeastExposure : 1, too_low = 0, too_high = 1;
+    for (int round = 0; round < kMostRounds; ++round, exposure = (too_low + too_high) / 2) {
+      Task task = brief_.task_for(catalog, variant, recipe_, exposure);
       task.must_fit = must_fit || brief_.must_fit || to_beat_;
-      if (round == first) task.seconds_to_beat = to_beat_;
+      if (round == 0) task.seconds_to_beat = to_beat_;
       std::optional<Outcome> outcome = search_mesh(std::move(task));
       if (!must_fit) none_fits_ &= outcome && outcome->proven_not_to_fit;
       if (!outcome) break;
-      has_room = outcome->fits && (!outcome->is_cramped || brief_.options.search != Search::kAuto);
-      const bool is_hidden = !outcome->fits || outcome->forecast.seconds <= kHiddenEnough * outcome->estimate;
-      offer({*std::move(outcome), variant, recipe_, kExposures[round]});
-      if (is_hidden || recipe_ || brief_.deadline.has_passed()) break;
+      const bool fits = outcome->fits,
+                 is_hidden = outcome->forecast.seconds <= kHiddenEnough * outcome->unhidden;
+      // The stream and two levels of links, all busy throughout, could do no better.
+      const double ideal = outcome->estimate / (1 + 2 * exposure);
+      has_room = fits && (!outcome->is_cramped || !is_auto);
+      offer({*std::move(outcome), variant, recipe_, exposure});
+      if (!may_hide || !fits || recipe_ || brief_.must_fit || brief_.deadline.has_passed()) break;
+      if ((is_hidden && round == 0) || kHiddenEnough * ideal >= best_seconds_) break;
+      (is_hidden ? too_high : too_low) = exposure;
     }
     return has_room;
   }
@@ -139,6 +148,7 @@ class Contest {
   const Brief& brief_;
   std::optional<Recipe> recipe_;
   std::optional<Choice> best_;
+  double best_seconds_ = std::numeric_limits<double>::infinity();
   std::optional<double> to_beat_;
   bool none_fits_ = true;
 };

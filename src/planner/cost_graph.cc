@@ -75,7 +75,8 @@ CostGraph::CostGraph(Catalog& catalog, const Pins& pins, const Flow& flow, Setti
   for (const Copy& copy : flow.copies) {
     const Station station = stations_.emplace_back(station_for(copy));
     if (copy.source >= 0)
-      link({stations_[copy.source], station, catalog.graph()[copy.tensor].element.bytes()}, weight_of(copy));
+      link({stations_[copy.source], station, copy.in_bucket * catalog.graph()[copy.tensor].element.bytes()},
+           weight_of(copy));
     if (const auto given = dictated(copy); given && *given != station) link({station, *given, 0}, 0);
   }
   for (const auto& [ends, weight] : links) {
@@ -111,13 +112,21 @@ CostGraph::Station CostGraph::station_for(const Copy& copy) {
 }
 
 double CostGraph::weight_of(const Copy& copy) const {
-  const Graph& graph = catalog_.graph();
-  const Tensor& tensor = graph[copy.tensor];
-  const int node = copy.first_for.node;
-  // Nothing is left to hide the update's collectives behind.
-  const bool can_hide = (tensor.role == Role::kParameter || tensor.parameter >= 0) &&
-                        graph.pass_of(graph.nodes()[node]) != Pass::kUpdate;
-  return runs_of(graph, node) * (can_hide ? settings_.exposure : 1);
+  return runs_of(catalog_.graph(), copy.first_for.node) * (copy.can_hide ? settings_.exposure : 1) /
+         static_cast<double>(copy.in_bucket);
+}
+
+double CostGraph::hideable_seconds(const Decision& decision) const {
+  double seconds = 0;
+  for (size_t index = 0; index < flow_.copies.size(); ++index) {
+    const Copy& copy = flow_.copies[index];
+    if (!copy.can_hide || decision.layouts[copy.source] == decision.layouts[index]) continue;
+    seconds +=
+        runs_of(catalog_.graph(), copy.first_for.node) *
+        catalog_.route(decision.layouts[copy.source], decision.layouts[index], copy.tensor, copy.in_bucket)
+            .seconds;
+  }
+  return seconds;
 }
 
 std::vector<int64_t> CostGraph::table_for(const Link& link, double weight) {

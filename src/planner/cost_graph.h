@@ -3,6 +3,7 @@
 #include "planner/deadline.h"
 #include "planner/folding.h"
 #include "planner/lower.h"
+
 #include "shardplan/solver/problem.h"
 
 namespace shardplan {
@@ -46,6 +47,8 @@ class CostGraph {
   int graph_nodes() const { return folding_.kinds.empty() ? 0 : std::ranges::max(folding_.kinds) + 1; }
   Decision decode(const std::vector<int>& choice) const;
   double cost_of(const std::vector<int>& choice) const;
+  // The whole time of the redistributions that count only by their exposure.
+  double hideable_seconds(const Decision& decision) const;
 
  private:
   // A node of the problem, and the layout that each of its choices gives a copy.
@@ -62,6 +65,7 @@ class CostGraph {
 
   Station station_for(const Copy& copy);
   std::optional<Station> dictated(const Copy& copy) const;
+
   double weight_of(const Copy& copy) const;
   int first_computed(const Copy& copy) const;
   std::vector<int64_t> table_for(const Link& link, double weight);
@@ -72,6 +76,7 @@ class CostGraph {
   const Flow& flow_;
   Settings settings_;
   Folding folding_;
+
   solver::Problem problem_;
   std::vector<Station> stations_;  // By copy.
   std::map<std::tuple<int, int, Stage, const Port*>, Station> by_use_;

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "planner/recipes.h"
+#include "program/buckets.h"
+#include "program/families.h"
 
 namespace shardplan {
 namespace {
@@ -45,6 +48,7 @@ class Tracer {
       if (tensors_[id].is_replaced) continue;
       if (graph_[id].role != Role::kInput || flow_.copies[copy].last < 0) stay(copy);
     }
+    if (graph_.is_training_step()) mark_weights();
     return std::move(flow_);
   }
 
@@ -77,6 +81,25 @@ class Tracer {
   }
 
   const Port* detour_of(int node, TensorId id) { return pinned(pins_.detours, std::pair(node, id)); }
+
+  void mark_weights() {
+    constexpr int64_t kMostInBucket = 64;
+    const auto bytes = [&](TensorId id) {
+      return std::max<int64_t>(1, element_count(graph_[id].shape) * graph_[id].element.bytes());
+    };
+    int64_t weights = 0;
+    for (const TensorId id : graph_.sources()) weights += graph_[id].role == Role::kParameter ? bytes(id) : 0;
+    const int64_t bucket = std::min(weights, bucket_bytes(weights, catalog_.mesh(), catalog_.cluster()));
+    const std::vector<Family> families = families_of(graph_);
+    for (Copy& copy : flow_.copies) {
+      if (copy.source < 0 || families[copy.tensor] == Family::kData) continue;
+      const auto count =
+          static_cast<uint64_t>(std::clamp<int64_t>(bucket / bytes(copy.tensor), 1, kMostInBucket));
+      copy.in_bucket = static_cast<int64_t>(std::bit_floor(count));
+      // Nothing is left to hide the update's collectives behind.
+      copy.can_hide = graph_.pass_of(graph_.nodes()[copy.first_for.node]) != Pass::kUpdate;
+    }
+  }
 
   // A node that takes one tensor twice, always alike, reads it once.
   int first_alike(int index, int input) const {

@@ -35,6 +35,10 @@ struct Copy {
   // The events from which and up to which it lives. Sources are there before the first, at -1.
   int born = -1;
   int last = -1;
+  // Of a weight or a gradient: about how many like it travel in one bucket, and whether compute can hide
+  // them.
+  int64_t in_bucket = 1;
+  bool can_hide = false;
 };
 
 // Making a copy, or running a node.

@@ -31,8 +31,10 @@ Program lower(Catalog& catalog, const Flow& flow, const Decision& decision) {
     const int from = event.reads[0], to = event.writes[0];
     buffer_of[to] = buffer_of[from];
     if (decision.layouts[from] == decision.layouts[to]) continue;
-    for (const Step& step :
-         catalog.steps(decision.layouts[from], decision.layouts[to], flow.copies[to].tensor)) {
+    for (const Step& step : catalog
+                                .route(decision.layouts[from], decision.layouts[to], flow.copies[to].tensor,
+                                       flow.copies[to].in_bucket)
+                                .steps) {
       const BufferId before = buffer_of[to];
       renew(to, step.to);
       program.instructions.push_back({Move{step, before != buffer_of[from]}, {before}, {buffer_of[to]}});

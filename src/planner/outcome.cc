@@ -16,11 +16,13 @@ solver::Solution Task::solve(const solver::Problem& problem, double patience) co
 }
 
 Outcome Task::realize(const Flow& flow, const CostGraph& costs, const std::vector<int>& choice) const {
-  Outcome outcome{lower(catalog, flow, costs.decode(choice))};
+  const Decision decision = costs.decode(choice);
+  Outcome outcome{lower(catalog, flow, decision)};
   if (options.training) {
     outcome.forecast = overlap_communication(catalog.graph(), outcome.program, *options.cluster,
                                              options.training->overlap, *options.memory_bytes);
     outcome.estimate = costs.cost_of(choice) * 1e-12;
+    outcome.unhidden = outcome.estimate - exposure * costs.hideable_seconds(decision);
   } else {
     outcome.forecast = forecast(catalog.graph(), outcome.program, *options.cluster);
     outcome.estimate = outcome.forecast.seconds;

@@ -15,6 +15,7 @@ struct Outcome {
   Forecast forecast;
   // The step time as the solver adds it up, which for training is not quite that of the timeline.
   double estimate = 0;
+  double unhidden = 0;  // That, without the collectives on weights.
   double gap = 0;
   bool fits = false;
   bool proven_not_to_fit = false;

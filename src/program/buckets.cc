@@ -20,12 +20,7 @@ class Bucketer {
       : graph_(graph), program_(program), forecaster_(forecaster) {
     int64_t total = 0;
     for (const Piece& piece : pieces) total += may_join(piece) ? bytes_of(piece) : 0;
-    const Cluster& cluster = forecaster.cluster();
-    const double latency =
-        cluster.seconds(Pattern::kRing, cluster.reach(program.mesh, program.mesh.device_axes()), 0);
-    const double ample = std::min(kLatenciesPerBucket * latency * cluster.levels[0].bandwidth, 0x1p40);
-    full_bytes_ = std::clamp(total / kBucketsWanted, kLeastBucketBytes,
-                             std::max(kMostBucketBytes, static_cast<int64_t>(ample)));
+    full_bytes_ = bucket_bytes(total, program.mesh, forecaster.cluster());
   }
 
   std::vector<Piece> join(std::vector<Piece> pieces, Direction direction) const {
@@ -111,6 +106,13 @@ class Bucketer {
 };
 
 }  // namespace
+
+int64_t bucket_bytes(int64_t total, const Mesh& mesh, const Cluster& cluster) {
+  const double latency = cluster.seconds(Pattern::kRing, cluster.reach(mesh, mesh.device_axes()), 0);
+  const double ample = std::min(kLatenciesPerBucket * latency * cluster.levels[0].bandwidth, 0x1p40);
+  return std::clamp(total / kBucketsWanted, kLeastBucketBytes,
+                    std::max(kMostBucketBytes, static_cast<int64_t>(ample)));
+}
 
 std::vector<Piece> fill_buckets(const Graph& graph, const Program& program, const Forecaster& forecaster,
                                 std::vector<Piece> pieces) {
