@@ -5,6 +5,7 @@
 #include <random>
 
 #include "common/fail.h"
+#include "planner/fitting.h"
 #include "planner/recipes.h"
 #include "planner/search.h"
 
@@ -16,6 +17,7 @@ namespace {
 constexpr double kLeastExposure = 0.03;
 constexpr int kMostRounds = 5;
 constexpr double kHiddenEnough = 1.03;
+constexpr double kWorthUnfolding = 0.995;
 
 // One axis, and the ways to have two whose minor axis lies within a node or is made of a few whole nodes.
 // Within one node their order makes no difference. The likeliest come first.
@@ -70,8 +72,7 @@ class Contest {
       for (size_t index = first; index < std::min(meshes.size(), first + kAtOnce); ++index) {
         searches.push_back(std::async(index == first ? std::launch::deferred : std::launch::async,
                                       [own = fork(), &mesh = meshes[index], this]() mutable {
-                                        Catalog catalog = brief_.catalog_for(mesh, brief_.first_variant);
-                                        own.try_mesh(catalog);
+                                        own.try_mesh(brief_.catalog_for(mesh, brief_.first_variant));
                                         return std::move(own);
                                       }));
       }
@@ -79,7 +80,24 @@ class Contest {
     }
   }
 
-  void try_mesh(Catalog& catalog) {
+  // The bound of a folded search holds only for plans that split equal layers alike. This gets one for all
+  // plans.
+  void unfold() {
+    if (brief_.must_fit || !best_->outcome.fits || !is_worth_folding(brief_.variants[best_->variant].graph()))
+      return;
+    const Outcome& folded = best_->outcome;
+    Task task = brief_.task_for(*catalog_, best_->variant, recipe_, best_->exposure);
+    task.folds = false;
+    Outcome free = *search_mesh(std::move(task));
+    // Layers that are alike are easier to read and to carry out, which is worth a little time.
+    if (free.fits && free.forecast.seconds < kWorthUnfolding * folded.forecast.seconds) {
+      best_->outcome = std::move(free);
+    } else {
+      best_->outcome.gap = Proof{free.bound}.gap_of(folded);
+    }
+  }
+
+  void try_mesh(const std::shared_ptr<Catalog>& catalog) {
     for (size_t variant = brief_.first_variant; variant < brief_.variants.size() && !is_over(); ++variant) {
       const bool is_last = variant + 1 == brief_.variants.size();
       // Recomputing only saves memory.
@@ -97,7 +115,7 @@ class Contest {
 
   void join(Contest other) {
     none_fits_ &= other.none_fits_;
-    if (other.best_) offer(*std::move(other.best_));
+    if (other.best_) offer(*std::move(other.best_), other.catalog_);
   }
 
   // A plan in hand that fits ends the search at the deadline, and so does any when more could not fit either.
@@ -107,7 +125,7 @@ class Contest {
     return over;
   }
 
-  void offer(Choice choice) {
+  void offer(Choice choice, const std::shared_ptr<Catalog>& catalog) {
     if (best_ && !is_better(choice.outcome, best_->outcome)) return;
     // A rival's estimate may be above its time on the timeline by as much as this one's is.
     const Outcome& outcome = choice.outcome;
@@ -116,17 +134,18 @@ class Contest {
       to_beat_ = std::max(best_seconds_, choice.exposure == kLeastExposure ? outcome.estimate : 0);
     }
     best_ = std::move(choice);
+    catalog_ = catalog;
   }
 
   // Returns whether a plan fits with memory to spare.
-  bool try_variant(Catalog& catalog, size_t variant, bool must_fit) {
+  bool try_variant(const std::shared_ptr<Catalog>& catalog, size_t variant, bool must_fit) {
     const std::optional<TrainingOptions>& training = brief_.options.training;
     const bool is_auto = brief_.options.search == Search::kAuto;
     const bool may_hide = training && training->overlap != Overlap::kNone && is_auto;
     bool has_room = false;
     double exposure = may_hide ? kLeastExposure : 1, too_low = 0, too_high = 1;
     for (int round = 0; round < kMostRounds; ++round, exposure = (too_low + too_high) / 2) {
-      Task task = brief_.task_for(catalog, variant, recipe_, exposure);
+      Task task = brief_.task_for(*catalog, variant, recipe_, exposure);
       task.must_fit = must_fit || brief_.must_fit || to_beat_;
       if (round == 0) task.seconds_to_beat = to_beat_;
       std::optional<Outcome> outcome = search_mesh(std::move(task));
@@ -137,7 +156,7 @@ class Contest {
       // The stream and two levels of links, all busy throughout, could do no better.
       const double ideal = outcome->estimate / (1 + 2 * exposure);
       has_room = fits && (!outcome->is_cramped || !is_auto);
-      offer({*std::move(outcome), variant, recipe_, exposure});
+      offer({*std::move(outcome), variant, recipe_, exposure}, catalog);
       if (!may_hide || !fits || recipe_ || brief_.must_fit || brief_.deadline.has_passed()) break;
       if ((is_hidden && round == 0) || kHiddenEnough * ideal >= best_seconds_) break;
       (is_hidden ? too_high : too_low) = exposure;
@@ -148,6 +167,7 @@ class Contest {
   const Brief& brief_;
   std::optional<Recipe> recipe_;
   std::optional<Choice> best_;
+  std::shared_ptr<Catalog> catalog_;  // Of its mesh.
   double best_seconds_ = std::numeric_limits<double>::infinity();
   std::optional<double> to_beat_;
   bool none_fits_ = true;
@@ -169,7 +189,7 @@ class Kitchen {
 
  private:
   const Brief& brief_;
-  std::map<std::string, Catalog> catalogs_;
+  std::map<std::string, std::shared_ptr<Catalog>> catalogs_;
 };
 
 std::optional<Choice> best_recipe(const Brief& brief, std::vector<Alternative>& recipes) {
@@ -187,8 +207,9 @@ std::optional<Choice> best_recipe(const Brief& brief, std::vector<Alternative>& 
 
 }  // namespace
 
-Catalog Brief::catalog_for(const Mesh& mesh, size_t variant) const {
-  return {variants[variant].graph(), variants[variant].factorings, mesh, *options.cluster, options.portable};
+std::shared_ptr<Catalog> Brief::catalog_for(const Mesh& mesh, size_t variant) const {
+  return std::make_shared<Catalog>(variants[variant].graph(), variants[variant].factorings, mesh,
+                                   *options.cluster, options.portable);
 }
 
 Task Brief::task_for(Catalog& catalog, size_t variant, std::optional<Recipe> recipe, double exposure) const {
@@ -221,6 +242,7 @@ std::optional<Choice> choose(const Brief& brief, std::vector<Alternative>& recip
   if (recipe) return recipe;
   Contest contest(brief, std::nullopt);
   contest.try_meshes(meshes_to_search(options));
+  if (compares) contest.unfold();
   std::optional<Choice> found = std::move(contest).result();
   if (cooking.valid()) recipe = cooking.get();
   if (!recipe || !is_better(recipe->outcome, found->outcome)) return found;

@@ -23,7 +23,7 @@ struct Brief {
   // Without this, the smallest plan is sought if none fits.
   bool must_fit = false;
 
-  Catalog catalog_for(const Mesh& mesh, size_t variant) const;
+  std::shared_ptr<Catalog> catalog_for(const Mesh& mesh, size_t variant) const;
   Task task_for(Catalog& catalog, size_t variant, std::optional<Recipe> recipe, double exposure) const;
   Alternative describe(std::string name, const Choice& choice) const;
 };

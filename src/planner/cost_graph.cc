@@ -52,7 +52,10 @@ Peak peak_of(const std::vector<solver::Problem::Hold>& holds, const std::vector<
 }
 
 CostGraph::CostGraph(Catalog& catalog, const Pins& pins, const Flow& flow, Settings settings)
-    : catalog_(catalog), flow_(flow), settings_(settings), folding_(fold_layers(catalog.graph(), flow)) {
+    : catalog_(catalog),
+      flow_(flow),
+      settings_(settings),
+      folding_(fold_layers(catalog.graph(), flow, settings.folds)) {
   std::vector<std::pair<const Candidates*, double>> kinds;
   for (const Event& event : flow.events) {
     if (event.node < 0) continue;

@@ -32,6 +32,7 @@ class CostGraph {
     // The share of their time that counts for the collectives on parameters and gradients, which a training
     // step can hide behind compute.
     double exposure = 1;
+    bool folds = true;
     Deadline deadline;
   };
 

@@ -175,9 +175,9 @@ Explanation explain_choice(const Brief& brief, const Choice& chosen, const std::
   PlanOptions options = brief.options;
   options.search = Search::kAuto;
   const Brief freely{brief.variants, options, brief.deadline};
-  Catalog catalog = freely.catalog_for(chosen.outcome.program.mesh, chosen.variant);
+  const std::shared_ptr<Catalog> catalog = freely.catalog_for(chosen.outcome.program.mesh, chosen.variant);
   for (int count = 0; count < kRunnersUp && !brief.deadline.has_passed(); ++count) {
-    Task task = freely.task_for(catalog, chosen.variant, std::nullopt, chosen.exposure);
+    Task task = freely.task_for(*catalog, chosen.variant, std::nullopt, chosen.exposure);
     subject.lift_pin(task.pins);
     task.pins.taboo = taboo;
     if (!record({*search_mesh(std::move(task)), chosen.variant})) break;

@@ -39,14 +39,18 @@ std::vector<std::vector<Block>> equal_blocks(const Graph& graph) {
 
 }  // namespace
 
-Folding fold_layers(const Graph& graph, const Flow& flow) {
+bool is_worth_folding(const Graph& graph) {
+  return std::ranges::any_of(graph.ops(), [](const Op& op) { return op.layer + 1 >= kFewestFolded; });
+}
+
+Folding fold_layers(const Graph& graph, const Flow& flow, bool folds) {
   struct Place {
     int group;
     bool is_outermost;
     int nodes_so_far = 0;
   };
   std::map<Block, Place> places;
-  if (std::ranges::any_of(graph.ops(), [](const Op& op) { return op.layer + 1 >= kFewestFolded; })) {
+  if (folds && is_worth_folding(graph)) {
     int group = 0;
     for (const std::vector<Block>& blocks : equal_blocks(graph)) {
       for (const Block& block : blocks)

@@ -12,7 +12,9 @@ struct Folding {
   std::vector<bool> may_peak;
 };
 
-// Leaves a small graph, or one without layers, as it is.
-Folding fold_layers(const Graph& graph, const Flow& flow);
+// A graph with few layers, or none, gains nothing.
+bool is_worth_folding(const Graph& graph);
+// Without `folds`, each node is of its own kind.
+Folding fold_layers(const Graph& graph, const Flow& flow, bool folds);
 
 }  // namespace shardplan

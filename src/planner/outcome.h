@@ -16,6 +16,7 @@ struct Outcome {
   // The step time as the solver adds it up, which for training is not quite that of the timeline.
   double estimate = 0;
   double unhidden = 0;  // That, without the collectives on weights.
+  double bound = 0;     // On the estimate of any plan that fits, in picoseconds.
   double gap = 0;
   bool fits = false;
   bool proven_not_to_fit = false;
@@ -36,9 +37,11 @@ struct Task {
   std::optional<double> seconds_to_beat;
   // nor, if this is set, when none is found to fit.
   bool must_fit = false;
+  // Equal layers are split alike.
+  bool folds = true;
 
   CostGraph costs(const Flow& flow, bool with_memory) const {
-    return {catalog, pins, flow, {with_memory, exposure}};
+    return {catalog, pins, flow, {with_memory, exposure, folds}};
   }
   solver::Solution solve(const solver::Problem& problem, double patience = 1) const;
   Outcome realize(const Flow& flow, const CostGraph& costs, const std::vector<int>& choice) const;

@@ -18,6 +18,7 @@ class MeshSearch {
   std::optional<Outcome> run() {
     std::optional<Outcome> outcome = find();
     if (!outcome || (task_.must_fit && !outcome->fits)) return std::nullopt;
+    outcome->bound = proof_.bound;
     outcome->gap = proof_.gap_of(*outcome);
     outcome->proven_not_to_fit = proof_.none_fits;
     return outcome;
@@ -32,7 +33,7 @@ class MeshSearch {
     proof_.bound = least_compute(catalog_.graph(), flow);
     if (proof_.rules_out(task_)) return std::nullopt;
     // Most plans fit as they are, and the problem is much smaller without memory.
-    CostGraph costs(catalog_, task_.pins, flow, {false, task_.exposure, task_.deadline});
+    CostGraph costs(catalog_, task_.pins, flow, {false, task_.exposure, task_.folds, task_.deadline});
     if (!costs.is_complete()) {
       const std::vector<Sharding> quick = dictate();
       return plan_within(only(quick, choose_candidates(catalog_, task_.pins, quick)));
