@@ -5,7 +5,7 @@
 #include <random>
 
 #include "common/fail.h"
-#include "planner/fitting.h"
+
 #include "planner/recipes.h"
 #include "planner/search.h"
 
@@ -88,12 +88,15 @@ class Contest {
     const Outcome& folded = best_->outcome;
     Task task = brief_.task_for(*catalog_, best_->variant, recipe_, best_->exposure);
     task.folds = false;
-    Outcome free = *search_mesh(std::move(task));
+    task.must_fit = true;
+    task.seconds_to_beat = kWorthUnfolding * folded.estimate;
+    Proof proof;
+    std::optional<Outcome> free = search_mesh(std::move(task), proof);
     // Layers that are alike are easier to read and to carry out, which is worth a little time.
-    if (free.fits && free.forecast.seconds < kWorthUnfolding * folded.forecast.seconds) {
-      best_->outcome = std::move(free);
+    if (free && free->forecast.seconds < kWorthUnfolding * folded.forecast.seconds) {
+      best_->outcome = *std::move(free);
     } else {
-      best_->outcome.gap = Proof{free.bound}.gap_of(folded);
+      best_->outcome.gap = proof.gap_of(folded);
     }
   }
 

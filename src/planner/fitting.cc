@@ -1,7 +1,6 @@
 #include "planner/fitting.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "planner/shortlist.h"
 
@@ -91,8 +90,7 @@ std::optional<Outcome> Fitting::by_shortlist(const Flow& flow, CostGraph& costs,
   std::optional<Outcome> best;
   proof_.none_fits = shortlist.least_bytes() > limit_;
   if (!proof_.none_fits) {
-    const double cutoff = task_.seconds_to_beat.value_or(HUGE_VAL) * 1e12 * (1 - kSolverGap);
-    proof_.bound = std::max(proof_.bound, shortlist.search(limit_, cutoff));
+    proof_.bound = std::max(proof_.bound, shortlist.search(limit_, task_.cutoff()));
     if (proof_.rules_out(task_)) return std::nullopt;
     best = on_shortlist(false);
   }

@@ -10,9 +10,7 @@ struct Proof {
   bool none_fits = false;
 
   double gap_of(const Outcome& outcome) const;
-  bool rules_out(const Task& task) const {
-    return task.seconds_to_beat && bound >= *task.seconds_to_beat * 1e12 * (1 - kSolverGap);
-  }
+  bool rules_out(const Task& task) const { return bound >= task.cutoff(); }
 };
 
 // The search under a memory limit, for when the fastest plan is too large.

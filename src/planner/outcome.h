@@ -16,7 +16,7 @@ struct Outcome {
   // The step time as the solver adds it up, which for training is not quite that of the timeline.
   double estimate = 0;
   double unhidden = 0;  // That, without the collectives on weights.
-  double bound = 0;     // On the estimate of any plan that fits, in picoseconds.
+
   double gap = 0;
   bool fits = false;
   bool proven_not_to_fit = false;
@@ -40,10 +40,13 @@ struct Task {
   // Equal layers are split alike.
   bool folds = true;
 
+  // A bound that shows that, in picoseconds.
+  double cutoff() const { return seconds_to_beat ? *seconds_to_beat * 1e12 * (1 - kSolverGap) : 0x1p100; }
   CostGraph costs(const Flow& flow, bool with_memory) const {
     return {catalog, pins, flow, {with_memory, exposure, folds}};
   }
-  solver::Solution solve(const solver::Problem& problem, double patience = 1) const;
+  solver::Solution solve(const solver::Problem& problem, double patience = 1,
+                         std::optional<solver::Total> cutoff = std::nullopt) const;
   Outcome realize(const Flow& flow, const CostGraph& costs, const std::vector<int>& choice) const;
 };
 

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "planner/candidates.h"
-#include "planner/fitting.h"
+
 #include "planner/propagate.h"
 
 namespace shardplan {
@@ -12,13 +12,13 @@ namespace {
 
 class MeshSearch {
  public:
-  explicit MeshSearch(Task task)
-      : task_(std::move(task)), catalog_(task_.catalog), search_(task_.options.search) {}
+  MeshSearch(Task task, Proof& proof)
+      : task_(std::move(task)), catalog_(task_.catalog), search_(task_.options.search), proof_(proof) {}
 
   std::optional<Outcome> run() {
     std::optional<Outcome> outcome = find();
     if (!outcome || (task_.must_fit && !outcome->fits)) return std::nullopt;
-    outcome->bound = proof_.bound;
+
     outcome->gap = proof_.gap_of(*outcome);
     outcome->proven_not_to_fit = proof_.none_fits;
     return outcome;
@@ -38,7 +38,8 @@ class MeshSearch {
       const std::vector<Sharding> quick = dictate();
       return plan_within(only(quick, choose_candidates(catalog_, task_.pins, quick)));
     }
-    const solver::Solution unlimited = task_.solve(costs.problem());
+    const solver::Solution unlimited =
+        task_.solve(costs.problem(), 1, static_cast<solver::Total>(task_.cutoff()) + 1);
     proof_.bound = std::max(proof_.bound, static_cast<double>(unlimited.lower_bound));
     if (proof_.rules_out(task_)) return std::nullopt;
     if (is_dictated) return plan_within(only(dictated, flow.candidates));
@@ -102,11 +103,18 @@ class MeshSearch {
   Task task_;
   Catalog& catalog_;
   Search search_;
-  Proof proof_;
+  Proof& proof_;
 };
 
 }  // namespace
 
-std::optional<Outcome> search_mesh(Task task) { return MeshSearch(std::move(task)).run(); }
+std::optional<Outcome> search_mesh(Task task, Proof& proof) {
+  return MeshSearch(std::move(task), proof).run();
+}
+
+std::optional<Outcome> search_mesh(Task task) {
+  Proof proof;
+  return search_mesh(std::move(task), proof);
+}
 
 }  // namespace shardplan

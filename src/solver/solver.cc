@@ -108,6 +108,7 @@ class Driver {
 
   bool must_stop() const {
     if (options_.stop != nullptr && options_.stop->load()) return true;
+    if (options_.cutoff && lower_bound_ >= *options_.cutoff) return true;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
     return options_.time_limit_seconds && elapsed.count() >= *options_.time_limit_seconds;
   }

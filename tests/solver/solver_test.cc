@@ -171,5 +171,16 @@ TEST(Solver, RefusesMalformedProblems) {
   EXPECT_EQ(error_of([] { solve({}, {.gap = -1}); }), "the gap must be 0 or more, not -1");
 }
 
+TEST(Solver, StopsAtACutoffWithAValidBound) {
+  const Problem problem{.costs = {{5, 1}, {4, 1}},
+                        .edges = {{0, 1, 0}},
+                        .tables = {{0, 2, 2, 0}},
+                        .holds = {{0, 0, 2, {1, 6}}, {1, 1, 3, {1, 6}}},
+                        .memory_limit = 7};
+  const Solution stopped = solve(problem, {.cutoff = 3});
+  EXPECT_TRUE(stopped.lower_bound >= 3 && stopped.lower_bound <= 7);
+  EXPECT_TRUE(solve(problem, {.cutoff = 8}).cost == 7);
+}
+
 }  // namespace
 }  // namespace shardplan::solver

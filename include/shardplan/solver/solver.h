@@ -37,6 +37,8 @@ struct Options {
   const std::atomic<bool>* stop = nullptr;
   // Called on the caller's thread when the cost or the bound has improved.
   std::function<void(const Solution&)> progress;
+  // Stop once it is proven that nothing costs less than this.
+  std::optional<Total> cutoff;
 };
 
 // Throws Error if the problem is malformed.
