@@ -30,7 +30,7 @@ struct Candidates {
   }
 };
 
-// Of a Node or a Sharding: an input or, after those, an output.
+// Of a Node, a Signature or a Sharding: an input or, after those, an output.
 template <class Sides>
 const auto& operand_of(const Sides& sides, size_t index) {
   return index < sides.inputs.size() ? sides.inputs[index] : sides.outputs[index - sides.inputs.size()];

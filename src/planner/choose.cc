@@ -13,9 +13,9 @@ namespace shardplan {
 namespace {
 
 // The solver first takes the collectives on weights to be nearly free. If the timeline cannot hide them after
-// all, the share of them that counts is bisected, towards where the links are as busy as the stream.
+// all, it counts them in full, and then bisects the share, towards where the links are as busy as the stream.
 constexpr double kLeastExposure = 0.03;
-constexpr int kMostRounds = 5;
+constexpr int kMostRounds = 6;
 constexpr double kHiddenEnough = 1.03;
 constexpr double kWorthUnfolding = 0.995;
 
@@ -134,7 +134,7 @@ class Contest {
     const Outcome& outcome = choice.outcome;
     if (outcome.fits) {
       best_seconds_ = std::min(best_seconds_, outcome.forecast.seconds);
-      to_beat_ = std::max(best_seconds_, choice.exposure == kLeastExposure ? outcome.estimate : 0);
+      to_beat_ = std::max(best_seconds_, choice.exposure == kLeastExposure || recipe_ ? outcome.estimate : 0);
     }
     best_ = std::move(choice);
     catalog_ = catalog;
@@ -144,10 +144,11 @@ class Contest {
   bool try_variant(const std::shared_ptr<Catalog>& catalog, size_t variant, bool must_fit) {
     const std::optional<TrainingOptions>& training = brief_.options.training;
     const bool is_auto = brief_.options.search == Search::kAuto;
-    const bool may_hide = training && training->overlap != Overlap::kNone && is_auto;
+    // Within a recipe, what is left to choose should move the least.
+    const bool may_hide = training && training->overlap != Overlap::kNone && is_auto && !recipe_;
     bool has_room = false;
     double exposure = may_hide ? kLeastExposure : 1, too_low = 0, too_high = 1;
-    for (int round = 0; round < kMostRounds; ++round, exposure = (too_low + too_high) / 2) {
+    for (int round = 0; round < kMostRounds; exposure = ++round == 1 ? 1 : (too_low + too_high) / 2) {
       Task task = brief_.task_for(*catalog, variant, recipe_, exposure);
       task.must_fit = must_fit || brief_.must_fit || to_beat_;
       if (round == 0) task.seconds_to_beat = to_beat_;
@@ -158,11 +159,11 @@ class Contest {
                  is_hidden = outcome->forecast.seconds <= kHiddenEnough * outcome->unhidden;
       // The stream and two levels of links, all busy throughout, could do no better.
       const double ideal = outcome->estimate / (1 + 2 * exposure);
-      has_room = fits && (!outcome->is_cramped || !is_auto);
+      if (round == 0) has_room = fits && (!outcome->is_cramped || !is_auto);
       offer({*std::move(outcome), variant, recipe_, exposure}, catalog);
-      if (!may_hide || !fits || recipe_ || brief_.must_fit || brief_.deadline.has_passed()) break;
+      if (!may_hide || !fits || brief_.must_fit || brief_.deadline.has_passed()) break;
       if ((is_hidden && round == 0) || kHiddenEnough * ideal >= best_seconds_) break;
-      (is_hidden ? too_high : too_low) = exposure;
+      if (round != 1) (is_hidden ? too_high : too_low) = exposure;
     }
     return has_room;
   }

@@ -48,7 +48,9 @@ class Subject {
       find_use(image_of(*used));
     } else if (const auto updated = parameter_in(reference, name, ":state")) {
       find_state(image_of(*updated));
-    } else if (const std::vector<int> nodes = nodes_of(graph_, name); !nodes.empty()) {
+    } else if (const std::vector<int> nodes = nodes_of(graph_, name);
+               !nodes.empty() && graph_.pass_of(graph_.nodes()[nodes[0]]) ==
+                                     reference.pass_of(reference.nodes()[nodes_of(reference, name)[0]])) {
       // Its product, if it has one, or else its largest node.
       watch_node(std::ranges::max(nodes, {}, [&](int node) { return iterations_of(graph_.nodes()[node]); }));
     } else {
@@ -180,6 +182,7 @@ Explanation explain_choice(const Brief& brief, const Choice& chosen, const std::
     Task task = freely.task_for(*catalog, chosen.variant, std::nullopt, chosen.exposure);
     subject.lift_pin(task.pins);
     task.pins.taboo = taboo;
+    task.folds = false;
     if (!record({*search_mesh(std::move(task)), chosen.variant})) break;
   }
   std::stable_sort(explanation.alternatives.begin() + 1, explanation.alternatives.end(),

@@ -33,6 +33,10 @@ class Tracer {
             .wanted.push_back(detour ? detour : flow_.candidates[index]->inputs[i]);
         if (tensor.first_read.node < 0) tensor.first_read = {index, i};
       }
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        const TensorId source = graph_[node.outputs[i]].replaces;
+        if (source >= 0) tensors_[source].renewed = flow_.candidates[index]->outputs[i];
+      }
     }
   }
 
@@ -45,7 +49,7 @@ class Tracer {
     std::ranges::for_each(flow_.results, stay);
     for (const int copy : flow_.sources) {
       const TensorId id = flow_.copies[copy].tensor;
-      if (tensors_[id].is_replaced) continue;
+      if (tensors_[id].renewed != nullptr) continue;
       if (graph_[id].role != Role::kInput || flow_.copies[copy].last < 0) stay(copy);
     }
     if (graph_.is_training_step()) mark_weights();
@@ -62,7 +66,7 @@ class Tracer {
     std::array<Readers, 3> passes;
     Operand first_read;
     bool is_output = false;
-    bool is_replaced = false;
+    const Port* renewed = nullptr;  // How its next value is made, if it has one.
     int kept = -1;
 
     Readers& in(Pass pass) { return passes[static_cast<size_t>(pass)]; }
@@ -156,7 +160,7 @@ class Tracer {
   void store(TensorId id) {
     const Operand use = tensors_[id].first_read;
     const Role role = graph_[id].role;
-    const Ports wanted = tensors_[id].wanted();
+    Ports wanted = tensors_[id].wanted();
     Copy copy{id, pinned(pins_.tensors, id), Stage::kHome, use};
     const bool is_state = role == Role::kOptimizerState || role == Role::kMasterWeights;
     if (copy.port == nullptr && is_state && wanted.size() == 1 && union_of(wanted) == wanted[0]->distinct) {
@@ -164,6 +168,7 @@ class Tracer {
       copy.port = flow_.candidates[use.node]->inputs[use.index];
       copy.node = use.node;
     } else if (copy.port == nullptr) {
+      if (tensors_[id].renewed != nullptr) wanted.push_back(tensors_[id].renewed);
       copy.port = resting(id, wanted, role == Role::kSum && !wanted.empty() ? wanted[0] : nullptr);
     }
     flow_.homes[id] = flow_.sources.emplace_back(add(copy));
@@ -212,7 +217,7 @@ class Tracer {
       const int home = redistribute(made, flow_.copies[old].port, Stage::kHome, copy.first_for);
       flow_.copies[home].replaces = old;
       flow_.copies[old].last = std::max(flow_.copies[old].last, copy.born);
-      tensors_[tensor.replaces].is_replaced = true;
+
       return home;
     }
     const Port* target = pinned(pins_.tensors, copy.tensor);

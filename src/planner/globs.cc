@@ -21,16 +21,12 @@ std::vector<Handle> handles_of(const Graph& graph) {
   std::vector<Handle> handles;
   for (TensorId id = 0; id < std::ssize(graph.tensors()); ++id) {
     const Tensor& tensor = graph[id];
-    const bool is_of_parameter = tensor.parameter >= 0 && tensor.role != Role::kComputed;
-    if (is_of_parameter) {
-      // Between microbatches, a gradient is stored as its sum.
-      handles.push_back(
-          {graph[tensor.parameter].name + (tensor.role == Role::kSum ? ":grad" : ":state"), id});
-    } else if (!tensor.internal && tensor.replaces < 0 && tensor.role <= Role::kComputed) {
-      handles.push_back({tensor.name, id});
-      if (tensor.role == Role::kParameter && graph.is_training_step())
-        handles.push_back({tensor.name + ":use", id, &MatchedPin::use});
-    }
+    const bool is_bookkeeping =
+        tensor.replaces >= 0 || (tensor.role > Role::kComputed && tensor.parameter < 0);
+    if (tensor.internal || is_bookkeeping) continue;
+    handles.push_back({handle_of(graph, id), id});
+    if (tensor.role == Role::kParameter && graph.is_training_step())
+      handles.push_back({tensor.name + ":use", id, &MatchedPin::use});
   }
   return handles;
 }
@@ -63,6 +59,13 @@ MatchedPins match(const Graph& graph, bool must_match) {
 }
 
 }  // namespace
+
+std::string handle_of(const Graph& graph, TensorId id) {
+  const Tensor& tensor = graph[id];
+  if (tensor.parameter < 0 || tensor.role == Role::kComputed) return tensor.name;
+  // Between microbatches, a gradient is stored as its sum.
+  return graph[tensor.parameter].name + (tensor.role == Role::kSum ? ":grad" : ":state");
+}
 
 MatchedPins match_pins(const Graph& graph) { return match(graph, true); }
 

@@ -13,6 +13,7 @@ constexpr size_t kTensorsShown = 5;
 // The search for more devices goes no further than so many times those that there are, or that the weights
 // need.
 constexpr int64_t kMostGrowth = 64;
+constexpr int64_t kMostCountedSingly = 16;
 
 // What must be stored somewhere when the update starts.
 int64_t stored_bytes(const Graph& graph) {
@@ -35,12 +36,12 @@ bool fits_on(const Brief& brief, int64_t devices) {
       .has_value();
 }
 
-// Beyond one node, in whole nodes. More devices are taken never to need more memory each.
+// Large counts are in whole nodes. More devices are taken never to need more memory each.
 std::optional<int64_t> fewest_devices(const Brief& brief, int64_t too_few) {
   const Cluster& cluster = *brief.options.cluster;
   const int64_t node = cluster.node_size(), limit = std::max<int64_t>(1, *brief.options.memory_bytes);
   const auto rounded = [&](int64_t devices) {
-    return devices <= node ? devices : ceil_div(devices, node) * node;
+    return devices <= std::max(node, kMostCountedSingly) ? devices : ceil_div(devices, node) * node;
   };
   const int64_t least =
       rounded(std::max(too_few + 1, ceil_div(stored_bytes(brief.variants.reference()), limit)));
@@ -53,7 +54,7 @@ std::optional<int64_t> fewest_devices(const Brief& brief, int64_t too_few) {
   if (enough > all) return std::nullopt;
   while (rounded(too_few + 1) < enough) {
     const int64_t middle = (too_few + enough) / 2;
-    const int64_t probe = std::max(rounded(too_few + 1), middle <= node ? middle : middle / node * node);
+    const int64_t probe = std::max(rounded(too_few + 1), rounded(middle) < enough ? rounded(middle) : 0);
     (fits_on(brief, probe) ? enough : too_few) = probe;
   }
   return enough;
@@ -62,7 +63,11 @@ std::optional<int64_t> fewest_devices(const Brief& brief, int64_t too_few) {
 std::string advise_on_devices(const Brief& brief, int64_t devices) {
   try {
     const std::optional<int64_t> fewest = fewest_devices(brief, devices);
-    return fewest ? fmt::format("\nThe fewest devices found to hold it: {}.", *fewest)
+    return fewest ? fmt::format("\nThe fewest devices found to hold it{}: {}.",
+                                *fewest > std::max(brief.options.cluster->node_size(), kMostCountedSingly)
+                                    ? ", in whole nodes"
+                                    : "",
+                                *fewest)
                   : "\nNo number of devices was found to hold it.";
   } catch (const Error&) {
     // Pins and strategies were written for these devices.
@@ -85,9 +90,9 @@ std::string explain_misfit(const Brief& brief, const Choice& smallest) {
   if (brief.options.training) {
     const MemoryUse& use = forecast.at_peak;
     message += fmt::format(
-        " with --recompute {}: parameters {}, gradients {}, optimizer state {}, activations {} and "
+        " on {} with --recompute {}: parameters {}, gradients {}, optimizer state {}, activations {} and "
         "temporaries {}",
-        variant.recompute, format_bytes(use.parameters), format_bytes(use.gradients),
+        to_string(program.mesh), variant.recompute, format_bytes(use.parameters), format_bytes(use.gradients),
         format_bytes(use.optimizer_state), format_bytes(use.activations), format_bytes(use.temporaries));
   }
   message += brief.options.training ? ". Its" : ", and its";

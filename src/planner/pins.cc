@@ -25,7 +25,7 @@ class Resolver {
     for (TensorId id = 0; id < std::ssize(matched_); ++id) {
       const auto read = [&](const Pin* pin, std::string_view suffix, Layouts& layouts) {
         if (pin == nullptr) return;
-        within(fmt::format("the pin on '{}{}'", graph_[id].name, suffix),
+        within(fmt::format("the pin on '{}{}'", handle_of(graph_, id), suffix),
                [&] { layouts[id] = parse(pin->layout, id); });
       };
       read(matched_[id].home, "", pins_.tensors);

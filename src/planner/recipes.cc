@@ -72,11 +72,19 @@ RecipeRules::RecipeRules(Catalog& catalog, Recipe recipe)
       graph_(catalog.graph()),
       recipe_(recipe),
       tensor_axis_(tensor_axis_of(recipe, catalog.mesh())),
-      traits_(graph_.tensors().size()) {
+      traits_(graph_.tensors().size()),
+      families_(families_of(graph_)) {
   for (const TensorId id : graph_.sources()) traits_[id].is_weight = graph_[id].role == Role::kParameter;
   const auto is_weight = [&](TensorId id) { return traits_[id].is_weight; };
   const auto is_fixed = [&](TensorId id) { return is_weight(id) || graph_[id].role == Role::kConstant; };
-  find_batch();
+  mark_inputs();
+  // The way back reaches masks and the like, which are only broadcast to the batch.
+  for (const auto dims : {&Traits::batch_dims, &Traits::sequence_dims}) {
+    const auto visit = [&](const Node& node) { spread(node, dims); };
+    std::ranges::for_each(graph_.nodes(), visit);
+    std::for_each(graph_.nodes().rbegin(), graph_.nodes().rend(), visit);
+    std::ranges::for_each(graph_.nodes(), visit);
+  }
   for (const Node& node : graph_.nodes()) {
     const Part part = parts_.emplace_back(part_of(node));
     for (const TensorId id : node.outputs) {
@@ -87,39 +95,37 @@ RecipeRules::RecipeRules(Catalog& catalog, Recipe recipe)
   }
 }
 
-// The inputs' first dimension, wherever it stays the major part of one.
-void RecipeRules::find_batch() {
+// The batch comes first. A sequence follows it in token numbers, and in vectors by token.
+void RecipeRules::mark_inputs() {
   std::optional<int64_t> batch;
   for (const TensorId id : graph_.sources()) {
     const Shape& shape = graph_[id].shape;
     if (graph_[id].role != Role::kInput || shape.empty()) continue;
     if (!batch) batch = shape[0];
-    if (shape[0] == batch && shape[0] > 1) traits_[id].batch_dims = 1;
+    if (shape[0] != batch) continue;
+    traits_[id].batch_dims = shape[0] > 1 ? 0b01 : 0;
+    traits_[id].sequence_dims =
+        shape.size() == (is_float(graph_[id].dtype()) ? 3 : 2) && shape[1] > 1 ? 0b10 : 0;
   }
-  const auto spread = [&](const Node& node) {
-    const Signature& signature = node.signatures.front();
-    std::vector<bool> is_batch(signature.factors.size());
-    const auto each_dim = [&](const auto& visit) {
-      for (size_t i = 0; i < node.inputs.size() + node.outputs.size(); ++i) {
-        const bool is_input = i < node.inputs.size();
-        const size_t own = is_input ? i : i - node.inputs.size();
-        const Signature::Operand& operand = (is_input ? signature.inputs : signature.outputs)[own];
-        for (size_t dim = 0; dim < operand.size(); ++dim) {
-          const auto major =
-              std::ranges::find_if(operand[dim], [&](int f) { return signature.factors[f].size > 1; });
-          if (major != operand[dim].end()) visit(traits_[operand_of(node, i)].batch_dims, 1U << dim, *major);
-        }
+}
+
+// A mark goes wherever its dimension stays the major part of one.
+void RecipeRules::spread(const Node& node, uint32_t Traits::*dims) {
+  const Signature& signature = node.signatures.front();
+  const auto each_dim = [&](const auto& visit) {
+    for (size_t i = 0; i < node.inputs.size() + node.outputs.size(); ++i) {
+      const Signature::Operand& operand = operand_of(signature, i);
+      for (size_t dim = 0; dim < operand.size(); ++dim) {
+        const auto major =
+            std::ranges::find_if(operand[dim], [&](int f) { return signature.factors[f].size > 1; });
+        if (major != operand[dim].end()) visit(traits_[operand_of(node, i)].*dims, 1U << dim, *major);
       }
-    };
-    each_dim([&](uint32_t dims, uint32_t dim, int factor) {
-      is_batch[factor] = is_batch[factor] || (dims & dim) != 0;
-    });
-    each_dim(
-        [&](uint32_t& dims, uint32_t dim, int factor) { dims |= is_batch[factor] && dims == 0 ? dim : 0; });
+    }
   };
-  // The way back reaches masks and the like, which are only broadcast to the batch.
-  std::ranges::for_each(graph_.nodes(), spread);
-  std::for_each(graph_.nodes().rbegin(), graph_.nodes().rend(), spread);
+  int marked = -1;
+  each_dim(
+      [&](uint32_t own, uint32_t dim, int factor) { marked = marked < 0 && own == dim ? factor : marked; });
+  each_dim([&](uint32_t& own, uint32_t dim, int factor) { own = factor == marked && own == 0 ? dim : own; });
 }
 
 // The input that is the weight of a product or a look-up, or -1.
@@ -151,12 +157,13 @@ RecipeRules::Part RecipeRules::part_of(const Node& node) const {
   const Signature& signature = node.signatures.front();
   if (weight_of(node) >= 0)
     return signature.merge == Merge::kBits ? Part::kLookup : is_inside ? Part::kRows : Part::kColumns;
-  // A weight's gradient is split as the weight is, whichever of its operands is inside.
-  const Tensor& made = graph_[node.outputs[0]];
-  const bool is_of_weights = traits_[node.outputs[0]].batch_dims == 0 && made.shape.size() > 1;
-  const bool grows = element_count(made.shape) > largest;
-  return is_inside || is_of_weights || (grows && graph_.pass_of(node) == Pass::kBackward) ? Part::kInside
-                                                                                          : Part::kOutside;
+  const TensorId made = node.outputs[0];
+  if (families_[made] == Family::kGradient && graph_[made].shape.size() > 1 && !is_narrow(graph_[made].shape))
+    return Part::kGradient;
+  // The loss's gradient grows from one value for each token to one for each class.
+  const bool grows = element_count(graph_[made].shape) > largest && graph_.pass_of(node) == Pass::kBackward &&
+                     graph_.ops()[node.op].layer < 0;
+  return is_inside || grows ? Part::kInside : Part::kOutside;
 }
 
 int64_t RecipeRules::tensor_ways(std::span<const DeviceAxis> axes) const {
@@ -190,45 +197,49 @@ RecipeRules::Faults RecipeRules::faults_of(int index, const Sharding& sharding) 
   const Node& node = graph_.nodes()[index];
   const TensorLayout& made = sharding.outputs[0];
   if (parts_[index] == Part::kUpdate) return storage_faults(made);
-  int64_t on_batch = 0, elsewhere = 0, tensor_splits = 0, off_sequence = 0;
+  int64_t on_batch = 0, elsewhere = 0, on_tokens = 0, off_sequence = 0;
   for (size_t i = 0; i < node.inputs.size() + node.outputs.size(); ++i) {
-    const TensorLayout& layout = operand_of(sharding, i);
-    const uint32_t batch_dims = traits_[operand_of(node, i)].batch_dims;
-    for (size_t dim = 0; dim < layout.dims().size(); ++dim) {
-      const Split& split = layout.dims()[dim];
-      const bool is_batch = (batch_dims >> dim & 1) != 0;
-      (is_batch ? on_batch : elsewhere) += data_ways(split);
-      // With no dimension between the batch and the width, the sequence may lie within the batch's.
-      const bool is_sequence =
-          batch_dims != 0 && (is_batch ? layout.dims().size() < 3 : dim + 1 < layout.dims().size());
-      off_sequence += is_sequence ? 0 : tensor_ways(split.axes());
+    const Traits& traits = traits_[operand_of(node, i)];
+    // Where the sequence has no dimension of its own, it may lie within the batch's.
+    const uint32_t sequence_dims = traits.sequence_dims != 0 ? traits.sequence_dims : traits.batch_dims;
+    uint32_t dim = 1;
+    for (const Split& split : operand_of(sharding, i).dims()) {
+      const int64_t more_ways = tensor_ways(split.axes()) - 1;
+      ((traits.batch_dims & dim) != 0 ? on_batch : elsewhere) += data_ways(split);
+      on_tokens += ((traits.batch_dims | sequence_dims) & dim) != 0 ? more_ways : 0;
+      off_sequence += (sequence_dims & dim) == 0 ? more_ways : 0;
+      dim <<= 1;
     }
-    tensor_splits += tensor_ways(layout);
   }
-  Faults faults = {-on_batch, elsewhere};
-  const int weight = weight_of(node);
-  if (weight >= 0) {
-    faults[2] = -tensor_ways(sharding.inputs[weight]);
-    // Experts are split within, like any other weight.
-    const bool by_expert = sharding.inputs[weight].dims().size() == 3 && node.inputs.size() == 3;
-    faults[3] = (parts_[index] == Part::kColumns ? -1 : 1) * tensor_ways(made) +
-                (by_expert ? tensor_ways(sharding.inputs[weight].dims()[0].axes()) : 0);
-  } else if (parts_[index] == Part::kOutside) {
-    faults[2] = off_sequence;
-    // A sum of addends is better left pending than split.
-    const bool passes = !sharding.inputs.empty() && tensor_ways(sharding.inputs[0].pending()) > 1;
-    faults[3] = !splits_sequence(recipe_)                                                      ? tensor_splits
-                : passes || tensor_splits > std::ssize(node.inputs) + std::ssize(node.outputs) ? 0
-                                                                                               : 1;
+  switch (parts_[index]) {
+    case Part::kInside:
+      return {-on_batch, elsewhere, on_tokens};
+    case Part::kGradient:
+      return {-on_batch, elsewhere, -tensor_ways(made), on_tokens};
+    case Part::kOutside: {
+      // A sum of addends is better left pending than split.
+      const bool passes = !sharding.inputs.empty() && tensor_ways(sharding.inputs[0].pending()) > 1;
+      return {-on_batch, elsewhere, off_sequence,
+              !splits_sequence(recipe_) ? on_tokens
+              : passes || on_tokens > 0 ? 0
+                                        : 1};
+    }
+    default:
+      break;
   }
-  return faults;
+  const TensorLayout& weight = sharding.inputs[weight_of(node)];
+  // Experts are split within, like any other weight.
+  const int64_t by_expert = node.primitive->name == "Experts" ? tensor_ways(weight.dims()[0].axes()) : 0;
+  return {-on_batch, elsewhere, -tensor_ways(weight),
+          (parts_[index] == Part::kColumns ? -1 : 1) * tensor_ways(made) + 2 * by_expert};
 }
 
 const Candidates* RecipeRules::narrow(int index, const Candidates* all) {
   const Node& node = graph_.nodes()[index];
   std::vector<int64_t> key = {static_cast<int64_t>(parts_[index]), weight_of(node)};
   for (size_t i = 0; i < node.inputs.size() + node.outputs.size(); ++i)
-    key.push_back(traits_[operand_of(node, i)].batch_dims);
+    key.insert(key.end(),
+               {traits_[operand_of(node, i)].batch_dims, traits_[operand_of(node, i)].sequence_dims});
   const Candidates*& known = narrowed_[{all, std::move(key)}];
   if (known != nullptr) return known;
   std::vector<Sharding> kept;

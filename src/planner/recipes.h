@@ -7,6 +7,7 @@
 #pragma once
 
 #include "planner/catalog.h"
+#include "program/families.h"
 #include "shardplan/planner/planner.h"
 
 namespace shardplan {
@@ -29,16 +30,18 @@ class RecipeRules {
 
  private:
   // What a node does in the recipe's terms.
-  enum class Part : uint8_t { kColumns, kRows, kLookup, kInside, kOutside, kUpdate };
+  enum class Part : uint8_t { kColumns, kRows, kLookup, kInside, kOutside, kGradient, kUpdate };
   struct Traits {
     uint32_t batch_dims = 0;
+    uint32_t sequence_dims = 0;
     bool is_weight = false;  // A parameter, or computed from nothing else.
     bool is_inside = false;  // Made by the columns, and not yet taken by the rows.
   };
   // The less, the closer. Earlier entries count for more.
   using Faults = std::array<int64_t, 4>;
 
-  void find_batch();
+  void mark_inputs();
+  void spread(const Node& node, uint32_t Traits::*dims);
   Part part_of(const Node& node) const;
   int weight_of(const Node& node) const;
   Faults faults_of(int node, const Sharding& sharding) const;
@@ -51,8 +54,9 @@ class RecipeRules {
   const Graph& graph_;
   Recipe recipe_;
   DeviceAxis tensor_axis_;
-  std::vector<Traits> traits_;  // By tensor.
-  std::vector<Part> parts_;     // By node.
+  std::vector<Traits> traits_;    // By tensor,
+  std::vector<Family> families_;  // as are these.
+  std::vector<Part> parts_;       // By node.
   std::map<std::pair<const Candidates*, std::vector<int64_t>>, const Candidates*> narrowed_;
   std::map<std::pair<const Port*, uint32_t>, const Port*> stored_;
 };

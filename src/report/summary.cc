@@ -7,6 +7,10 @@ namespace shardplan {
 namespace {
 
 std::string gap_text(const Findings& findings) {
+  // The solver's bound is on the sum that it sees, which the timeline only comes near.
+  if (!findings.recompute.empty())
+    return fmt::format("{} search, within {:.2g}% of the least estimate on this mesh", findings.search,
+                       100 * findings.gap);
   return fmt::format(
       "{} search, {}", findings.search,
       findings.gap == 0 ? "proven best on this mesh"

@@ -137,6 +137,11 @@ TEST(Recipes, FsdpGathersEachWeightOnceInEachPass) {
 
 TEST(Recipes, TensorParallelismSplitsColumnsAndThenRows) {
   for (const Recipe recipe : {Recipe::kTp, Recipe::kTpSp}) {
+    const Plan alone = plan_spec(language_model({.batch = 1}), training(on("tp=4"), recipe));
+    EXPECT_EQ(layout_of(alone, "up2"), "[-,tp]");
+    EXPECT_EQ(layout_of(alone, "down2"), "[tp,-]");
+    EXPECT_EQ(layout_of(alone, "x2"), recipe == Recipe::kTp ? "[-,-,-]" : "[-,tp,-]");
+
     const Plan made = plan_spec(language_model({}), training(on("dp=2,tp=4"), recipe));
     EXPECT_EQ(layout_of(made, "up2"), "[-,tp]");
     EXPECT_EQ(layout_of(made, "down2"), "[tp,-]");
@@ -282,6 +287,18 @@ TEST(Explanations, CostWhatThePinsWould) {
   }
 }
 
+TEST(Explanations, OfAFusedOpAreNotOfItsGradient) {
+  const std::string json =
+      spec("x:64,32",
+           {node("MatMul", "x w", "m"), node("Add", "m b", "a", R"("name": "add")"), node("Relu", "a", "r"),
+            node("MatMul", "r v", "y")},
+           R"("parameters": {"w": {"shape": [32, 48]}, "b": {"shape": [48]}, "v": {"shape": [48, 16]}})");
+  PlanOptions options = training(on("x=2"));
+  options.explain = {"add", "a"};
+  const std::vector<Explanation> found = plan_spec(json, options).findings.explanations;
+  EXPECT_EQ(found[0].alternatives[0].name, found[1].alternatives[0].name);
+}
+
 TEST(Explanations, CoverOpsAndEachCopyOfAParameter) {
   PlanOptions options = training(on("x=4"));
   options.explain = {"up2", "up2:use", "up2:grad", "up2:state", "2MatMul2", "active2"};
@@ -293,6 +310,7 @@ TEST(Explanations, CoverOpsAndEachCopyOfAParameter) {
     EXPECT_GE(layouts.size(), 3) << explanation.subject;
   }
   EXPECT_THAT(made.findings.explanations[4].alternatives[0].name, HasSubstr(" -> "));
+
   options.explain = {"up22"};
   EXPECT_THAT(error_of([&] { plan_spec(language_model({}), options); }),
               AllOf(HasSubstr("up22"), HasSubstr("up2'")));
