@@ -1,26 +1,10 @@
-#include <nlohmann/json.hpp>
-
+#include "report/json_text.h"
 #include "report/parameters.h"
 #include "report/summary.h"
 #include "shardplan/report/report.h"
 
 namespace shardplan {
 namespace {
-
-// Keys come out sorted, which stays fast for the layouts of a large graph.
-using Json = nlohmann::json;
-
-std::string text_of(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
-}
-
-// A tensor inside an op goes by the op's name and its own number.
-std::string name_of_tensor(const Graph& graph, TensorId id) {
-  const Tensor& tensor = graph[id];
-  return tensor.internal && tensor.producer >= 0
-             ? graph.ops()[graph.nodes()[tensor.producer].op].name + tensor.name
-             : tensor.name;
-}
 
 void add_communication(const Plan& plan, const Forecast& forecast, Notation notation, Json& json) {
   const Program& program = plan.program;
@@ -129,7 +113,7 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
     json["seeded"] = run->seeded;
     json["files"] = run->files;
   }
-  return text_of(json);
+  return text_of(json) + '\n';
 }
 
 std::string layout_json(const TensorLayout& layout, Notation notation) {
@@ -147,7 +131,7 @@ std::string layout_json(const TensorLayout& layout, Notation notation) {
     json["ranks"].push_back(
         {{"rank", rank}, {"shape", layout.shape_at(position)}, {"ranges", std::move(dims)}});
   }
-  return text_of(json);
+  return text_of(json) + '\n';
 }
 
 }  // namespace shardplan
