@@ -1,7 +1,8 @@
-// The C++ half of kernels.py: kernel_timer FOLDER KERNEL [NUMBER...]
+// The C++ half of kernels.py: kernel_timer FOLDER KERNEL [ARGUMENT...]
 //
-// Takes its operands from FOLDER/0.npy, 1.npy and so on. For each count on standard input, it calls the
-// kernel that often and prints the seconds per call. At the end it writes FOLDER/result.npy.
+// Takes its operands from FOLDER/0.npy, 1.npy and so on, and writes FOLDER/result.npy. Then, for each count
+// on standard input, it calls the kernel that often and prints the seconds taken.
+#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <functional>
@@ -17,14 +18,16 @@ namespace {
 
 using Numbers = std::vector<int64_t>;
 
-Array best_indices(const Array& in, int axis, const kernels::Ranking& ranking) {
+// Returns the values if they are wanted, and otherwise the indices.
+Array find_best(const Array& in, int axis, const kernels::Ranking& ranking, bool wants_values) {
   Shape shape = in.shape();
   shape[axis] = ranking.count;
+  Array values = wants_values ? Array(in.dtype(), shape) : Array();
   Array indices(DType::kInt64, std::move(shape));
   Array lists(DType::kUInt8, {indices.size() / ranking.count * ranking.list_bytes()});
   kernels::rank(ranking, in, axis, 0, lists.bytes());
-  kernels::unpack_lists(ranking, lists.bytes(), axis, nullptr, &indices);
-  return indices;
+  kernels::unpack_lists(ranking, lists.bytes(), axis, wants_values ? &values : nullptr, &indices);
+  return std::move(wants_values ? values : indices);
 }
 
 // Makes an output of `shape` on every call, as NumPy does.
@@ -64,17 +67,32 @@ std::function<Array()> prepare_function(const kernels::Function& function,
                  [&, pointers](Array& out) { kernels::apply(function, pointers, out); });
 }
 
+Numbers parse_numbers(std::span<const std::string> words) {
+  Numbers numbers(words.size());
+  std::ranges::transform(words, numbers.begin(), [](const std::string& word) { return std::stoll(word); });
+  return numbers;
+}
+
 std::function<Array()> prepare(const std::string& kernel, const std::vector<Array>& operands,
-                               const Numbers& numbers) {
+                               std::span<const std::string> arguments) {
   if (const auto* function = kernels::find_function(kernel)) return prepare_function(*function, operands);
+  if (arguments.empty()) throw Error(kernel + " needs arguments");
+  if (kernel == "iota") {
+    const Shape shape = parse_numbers(arguments.subspan(1));
+    return filling(parse_dtype(arguments[0]), shape,
+                   [axis = static_cast<int>(shape.size()) - 1](Array& out) { kernels::iota(axis, 0, out); });
+  }
   const Array& in = operands.at(0);
-  const int axis = static_cast<int>(numbers.at(0));
   Shape shape = in.shape();
+  if (kernel == "cast")
+    return filling(parse_dtype(arguments[0]), shape, [&](Array& out) { kernels::cast(in, out); });
+  const Numbers numbers = parse_numbers(arguments);
+  const int axis = static_cast<int>(numbers[0]);
   if (kernel == "gather") return prepare_gather(in, operands.at(1), axis);
   if (kernel == "argmin")
-    return [&, axis] { return best_indices(in, axis, {.dtype = in.dtype(), .nan_wins = true}); };
+    return [&, axis] { return find_best(in, axis, {.dtype = in.dtype(), .nan_wins = true}, false); };
   if (kernel == "topk")
-    return [&, axis, count = numbers.at(1)] { return best_indices(in, axis, {in.dtype(), count}); };
+    return [&, axis, count = numbers.at(1)] { return find_best(in, axis, {in.dtype(), count, true}, true); };
   if (kernel == "argsort") {
     return filling(DType::kInt64, shape,
                    [&, axis](Array& out) { kernels::sort(in, axis, false, nullptr, &out); });
@@ -85,23 +103,29 @@ std::function<Array()> prepare(const std::string& kernel, const std::vector<Arra
   }
   if (kernel == "transpose") {
     for (size_t dim = 0; dim < shape.size(); ++dim) shape[dim] = in.shape()[numbers.at(dim)];
-    return filling(in.dtype(), shape, [&](Array& out) { kernels::transpose(in, numbers, out); });
+    return filling(in.dtype(), shape, [&, numbers](Array& out) { kernels::transpose(in, numbers, out); });
   }
-  if (kernel == "sum") {
+  if (kernel == "sum" || kernel == "max") {
+    const Merge merge = parse_merge(kernel);
     shape[axis] = 1;
-    return filling(in.dtype(), shape, [&](Array& out) { kernels::reduce(Merge::kSum, in, out); });
+    return filling(in.dtype(), shape, [&, merge](Array& out) { kernels::reduce(merge, in, out); });
   }
   throw Error("unknown kernel " + kernel);
 }
 
-double seconds_per_call(const std::function<Array()>& call, int64_t calls) {
+double seconds_for(const std::function<Array()>& call, int64_t calls) {
   const auto start = std::chrono::steady_clock::now();
   for (int64_t i = 0; i < calls; ++i) call();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 std::string operand_path(const std::string& folder, size_t number) {
   return folder + "/" + std::to_string(number) + ".npy";
+}
+
+void save(const Array& array, const std::string& path) {
+  std::ofstream file(path, std::ios::binary);
+  (file << npy_header(array)).write(array.data<char>(), array.byte_size());
 }
 
 void run(const std::vector<std::string>& arguments) {
@@ -112,15 +136,9 @@ void run(const std::vector<std::string>& arguments) {
     bytes << file.rdbuf();
     operands.push_back(parse_npy(bytes.str()));
   }
-  Numbers numbers;
-  for (size_t i = 2; i < arguments.size(); ++i) numbers.push_back(std::stoll(arguments[i]));
-
-  const auto call = prepare(arguments[1], operands, numbers);
-  for (int64_t calls = 0; std::cin >> calls;) std::cout << seconds_per_call(call, calls) << std::endl;
-
-  const Array result = call();
-  std::ofstream file(folder + "/result.npy", std::ios::binary);
-  (file << npy_header(result)).write(result.data<char>(), result.byte_size());
+  const auto call = prepare(arguments[1], operands, std::span(arguments).subspan(2));
+  save(call(), folder + "/result.npy");
+  for (int64_t calls = 0; std::cin >> calls;) std::cout << seconds_for(call, calls) << std::endl;
 }
 
 }  // namespace
@@ -128,7 +146,7 @@ void run(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc < 3) throw shardplan::Error("usage: kernel_timer FOLDER KERNEL [NUMBER...]");
+    if (argc < 3) throw shardplan::Error("usage: kernel_timer FOLDER KERNEL [ARGUMENT...]");
     shardplan::run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
