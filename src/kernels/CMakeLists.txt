@@ -1,6 +1,6 @@
 shardplan_layer(kernels
   SOURCES apply.cc array.cc best.cc contract.cc convert.cc copy.cc floats.cc functions.cc gather.cc lists.cc npy.cc
-          memory.cc rank.cc reduce.cc scatter.cc vectorised.cc window.cc
+          memory.cc rank.cc reduce.cc row_folds.cc scatter.cc sink.cc transpose.cc vectorised.cc window.cc
   USES layout parallel
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy)
 # Nothing here reads errno or floating-point flags, and keeping them exact stops loops from vectorising.
@@ -12,4 +12,6 @@ target_compile_options(shardplan_kernels PRIVATE -falign-loops=32)
 target_compile_definitions(shardplan_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 # A multiply-add that the compiler fused in a loop but not in its remainder would make results depend on position.
-set_source_files_properties(floats.cc functions.cc reduce.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(floats.cc functions.cc reduce.cc row_folds.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# The processor overlaps the long chains of neighbouring vectors only if their instructions alternate.
+set_property(SOURCE floats.cc APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

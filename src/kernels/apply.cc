@@ -2,6 +2,7 @@
 #include "kernels/convert.h"
 #include "kernels/function.h"
 #include "kernels/loops.h"
+#include "kernels/sink.h"
 #include "kernels/vectorised.h"
 
 namespace shardplan::kernels {
@@ -107,7 +108,8 @@ void apply(const Function& function, std::span<const Array* const> operands, Arr
   add_broadcast_loops(operands, out.shape(), loops);
   const ApplyLoops::Loop columns = loops.take_inner();
   const ApplyLoops::Loop rows = loops.take_inner();
-  bool is_staged = recipe.gives != recipe.result;
+  Sink sink(out.byte_size());
+  bool is_staged = sink.streams() || recipe.gives != recipe.result;
   for (size_t i = 0; i < operands.size(); ++i)
     is_staged |= columns.strides[i] == 0 || recipe.takes[i] != dtypes[i];
   // Short rows share a chunk, so that they do not each pay for staging.
@@ -124,7 +126,8 @@ void apply(const Function& function, std::span<const Array* const> operands, Arr
         staged[i] = stages[i].view(*operands[i], at[i], {rows.strides[i], columns.strides[i]}, {tall, wide},
                                    recipe.takes[i]);
       }
-      compute_chunk(recipe, staged.data(), to, tall * wide);
+      sink.fill(to, tall * wide * result_bytes,
+                [&](std::byte* place) { compute_chunk(recipe, staged.data(), place, tall * wide); });
       to += tall * wide * result_bytes;
     });
   });

@@ -20,6 +20,14 @@ inline constexpr auto kSubtract = []<class T>(T a, T b) { return T(Wrapping<T>(a
 inline constexpr auto kMultiply = []<class T>(T a, T b) { return T(Wrapping<T>(a) * Wrapping<T>(b)); };
 inline constexpr auto kNegate = []<class T>(T x) { return T(-Wrapping<T>(x)); };
 
+// Knuth's two-sum: `error` gathers what rounding takes from `total`.
+inline void add_exactly(double& total, double& error, double x) {
+  const double sum = total + x;
+  const double taken = sum - total;
+  error += (total - (sum - taken)) + (x - taken);
+  total = sum;
+}
+
 template <class T>
 bool is_nan(T x) {
   if constexpr (std::floating_point<T>) return std::isnan(x);

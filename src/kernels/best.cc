@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kernels/order.h"
+#include "kernels/transpose.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/best.cc"
@@ -26,7 +27,9 @@ class Search {
 
   void run(const Key* in, const Lines lines, Entry<Key>* best) const {
     const int64_t slab_size = lines.extent * lines.inner;
-    if (slab_size < kLanes) {
+    if (lines.inner == 1 && lines.extent <= kLongestTurnedRow && lines.outer >= kTurnedRows) {
+      search_turned_rows(in, lines.outer, lines.extent, best);
+    } else if (slab_size < kLanes) {
       lines.for_each(
           [&](int64_t line, int64_t start) { best[line] = scan(in + start, lines.extent, lines.inner); });
     } else if (lines.inner == 1) {
@@ -52,6 +55,9 @@ class Search {
   static constexpr int64_t kStrip = 8192 / sizeof(Key);
   // Rows narrower than a vector are joined into one of about this size.
   static constexpr int64_t kJoinedRow = 256 / sizeof(Key);
+  // Rows this short are transposed, so many at a time, and searched as columns.
+  static constexpr int64_t kLongestTurnedRow = 16;
+  static constexpr int64_t kTurnedRows = 128;
 
   Entry<Key> entry(const Key* line, int64_t stride, int64_t position) const {
     return {line[position * stride], first_ + position};
@@ -221,6 +227,36 @@ class Search {
       for (int64_t i = 0; i < kStreams; ++i) best[i * share + row] = entry(in + starts[i], 1, positions[i]);
     }
     for (int64_t row = kStreams * share; row < rows; ++row) best[row] = search_row(in + row * extent, extent);
+  }
+
+  void search_turned_rows(const Key* in, int64_t rows, int64_t extent, Entry<Key>* best) const {
+    const Search search = *this;  // A copy, which the stores cannot alias.
+    const Tag d;
+    std::array<Key, kLongestTurnedRow * kTurnedRows> turned;
+    std::array<Key, kTurnedRows> positions;
+    const int64_t origin = last_wins_ ? extent - 1 : 0, direction = last_wins_ ? -1 : 1;
+    for (int64_t next = 0; next < rows; next += kTurnedRows) {
+      const int64_t first_row = std::min(next, rows - kTurnedRows);
+      const Key* batch = in + first_row * extent;
+      const bool has_next = first_row + 2 * kTurnedRows <= rows;
+      transpose_rows(batch, kTurnedRows, extent, rows - first_row, sizeof(Key), turned.data());
+      for (int64_t i = 0; i < kTurnedRows; i += kLanes) {
+        // Memory would otherwise be idle while a batch is searched.
+        for (int64_t ahead = 0; has_next && ahead < kLanes * extent; ahead += 64 / sizeof(Key))
+          __builtin_prefetch(batch + (kTurnedRows + i) * extent + ahead);
+        Vector lowest = hn::Set(d, Order::kWorst), position = hn::Set(d, static_cast<Key>(origin)),
+               winner = position;
+        for (int64_t turn = 0; turn < extent; ++turn) {
+          const Vector key = search.keys(&turned[(origin + turn * direction) * kTurnedRows + i]);
+          winner = hn::IfThenElse(hn::Lt(key, lowest), position, winner);
+          lowest = hn::Min(key, lowest);
+          position = hn::Add(position, hn::Set(d, static_cast<Key>(direction)));
+        }
+        hn::StoreU(winner, d, &positions[i]);
+      }
+      for (int64_t i = 0; i < kTurnedRows; ++i)
+        best[first_row + i] = search.entry(batch + i * extent, 1, positions[i]);
+    }
   }
 
   // For each of `width` adjacent columns, the best of the rows that start at row_start(0 ... rows - 1).

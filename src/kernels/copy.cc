@@ -1,10 +1,14 @@
 // Kernels that are strided copies.
+#include <bit>
 #include <cstdlib>
 #include <numeric>
 
 #include "kernels/block_copy.h"
 #include "kernels/convert.h"
 #include "kernels/loops.h"
+#include "kernels/sink.h"
+#include "kernels/transpose.h"
+#include "kernels/vectorised.h"
 #include "shardplan/kernels/kernels.h"
 
 namespace shardplan::kernels {
@@ -49,26 +53,64 @@ template <class Copy>
   }
 }
 
+// The source is adjacent along `across`, and the target along `down`.
+void transpose_planes(const CopyLoops& loops, const std::byte* from, std::byte* to, Loop down, Loop across,
+                      int64_t block, const Sink& sink) {
+  loops.for_each([&](const auto& at) {
+    transpose_matrix({from + at[kFrom], down.strides[kFrom], to + at[kTo], across.strides[kTo], down.extent,
+                      across.extent},
+                     block, sink);
+  });
+}
+
 void run_copy(CopyLoops& loops, const std::byte* from, std::byte* to, int64_t element_bytes) {
+  Sink sink(loops.positions() * element_bytes);
   const int64_t block = element_bytes * loops.take_run({element_bytes, element_bytes});
+  if (sink.streams() && block >= kRepeatedBytes) {
+    return loops.for_each([&](const auto& at) { sink.copy(to + at[kTo], from + at[kFrom], block); });
+  }
   const Loop columns = loops.take_inner();
-  // A transposition goes patch by patch, so that each cache line it reads is used up before it is evicted.
   Loop rows = {1, {}};
-  if (block < kCacheLine && std::abs(columns.strides[kFrom]) >= kCacheLine) {
-    rows = loops.take_if([&](const auto& strides) { return std::abs(strides[kFrom]) == block; });
+  if (block < kCacheLine && std::abs(columns.strides[kFrom]) > block) {
+    rows = loops.take_if([&](const auto& strides) { return strides[kFrom] == block; });
   }
   const bool transposes = rows.extent > 1;
+  const bool is_adjacent = columns.strides[kTo] == block;
+  if (transposes && is_adjacent && block <= 8 && std::has_single_bit<uint64_t>(block) &&
+      columns.extent >= kTransposePatch) {
+    return transpose_planes(loops, from, to, columns, rows, block, sink);
+  }
   if (!transposes) rows = loops.take_inner();
-  const int64_t height = transposes ? kTransposePatch : rows.extent;
-  const int64_t width = transposes ? kTransposePatch : columns.extent;
 
+  // Other transpositions go patch by patch, so that each cache line is used up before it is evicted.
+  int64_t width = transposes ? std::min(kTransposePatch, columns.extent) : columns.extent;
+  int64_t height = transposes ? kTransposePatch * kTransposePatch / width : rows.extent;
+  const bool streams = sink.streams() && !transposes && is_adjacent &&
+                       (rows.extent == 1 || rows.strides[kTo] == block * columns.extent);
+  if (streams) {
+    width = std::min(width, Sink::kPiece / block);
+    height = Sink::kPiece / block / width;
+  }
   with_block_copy(block, [&](auto copy) {
     loops.for_each([&](const auto& origin) {
       for_each_patch(origin, rows, height, columns, width, [&](const auto& at, int64_t tall, int64_t wide) {
-        copy_plane(copy, from + at[kFrom], to + at[kTo], {tall, rows.strides}, {wide, columns.strides});
+        const auto make = [&](std::byte* place) {
+          copy_plane(copy, from + at[kFrom], place, {tall, rows.strides}, {wide, columns.strides});
+        };
+        streams ? sink.fill(to + at[kTo], tall * wide * block, make) : make(to + at[kTo]);
       });
     });
   });
+}
+
+// At most a chunk of values, which wrap as T does.
+template <class T>
+void count_from(int64_t first, int64_t count, DType dtype, std::byte* to) {
+  ChunkBuffer buffer;
+  const bool is_direct = is_integer(dtype) && size_of(dtype) == sizeof(T);
+  auto* values = reinterpret_cast<std::make_unsigned_t<T>*>(is_direct ? to : buffer.bytes);
+  vectorised([=] { std::iota(values, values + count, static_cast<std::make_unsigned_t<T>>(first)); });
+  if (!is_direct) convert(dtype_of<T>(), values, dtype, to, count);
 }
 
 }  // namespace
@@ -122,11 +164,16 @@ void iota(int axis, int64_t first, Array& out) {
   const bool repeats = lines.count() > 1;
   Array ramp = repeats ? Array(out.dtype(), {lines.extent}) : Array();
   std::byte* target = repeats ? ramp.bytes() : out.bytes();
-  std::array<uint64_t, kChunk> values;  // Unsigned, so that counting wraps.
+  // Few processors convert vectors of int64.
+  const bool is_small =
+      first >= 0 && lines.extent <= INT32_MAX - first && !(is_integer(out.dtype()) && element_bytes == 8);
+  Sink sink(lines.extent * element_bytes);
   for (int64_t done = 0; done < lines.extent; done += kChunk) {
     const int64_t count = std::min(kChunk, lines.extent - done);
-    std::iota(values.begin(), values.begin() + count, static_cast<uint64_t>(first) + done);
-    convert(DType::kInt64, values.data(), out.dtype(), target + done * element_bytes, count);
+    const auto start = static_cast<int64_t>(static_cast<uint64_t>(first) + done);
+    sink.fill(target + done * element_bytes, count * element_bytes, [&](std::byte* place) {
+      (is_small ? count_from<int32_t> : count_from<int64_t>)(start, count, out.dtype(), place);
+    });
   }
   if (!repeats) return;
   using Three = std::array<int64_t, 3>;

@@ -1,7 +1,6 @@
 // Highway compiles this file once for each instruction set.
 #include "kernels/floats.h"
 
-#include <Eigen/Core>
 #include <algorithm>
 
 #undef HWY_TARGET_INCLUDE
@@ -10,62 +9,10 @@
 #include <hwy/highway.h>
 
 #include "kernels/math-inl.h"
+#include "kernels/storage-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shardplan::kernels::HWY_NAMESPACE {
-
-// How a vector is read from and written to elements of type T. 16-bit floats are computed as float32.
-template <class T>
-struct Storage {
-  using Lane = T;
-  using Tag = hn::ScalableTag<T>;
-  static HWY_INLINE hn::Vec<Tag> load(const T* from) { return hn::LoadU(Tag(), from); }
-  static HWY_INLINE void store(hn::Vec<Tag> x, T* to) { hn::StoreU(x, Tag(), to); }
-};
-
-template <>
-struct Storage<hwy::float16_t> : Storage<float> {
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  // Highway's emulation neither rounds nor keeps infinities.
-  static HWY_INLINE hn::Vec<Tag> load(const hwy::float16_t* from) {
-    std::array<float, hn::MaxLanes(Tag())> lanes;
-    std::copy_n(reinterpret_cast<const Eigen::half*>(from), lanes.size(), lanes.begin());
-    return hn::LoadU(Tag(), lanes.data());
-  }
-  static HWY_INLINE void store(hn::Vec<Tag> x, hwy::float16_t* to) {
-    std::array<float, hn::MaxLanes(Tag())> lanes;
-    hn::StoreU(x, Tag(), lanes.data());
-    for (size_t i = 0; i < lanes.size(); ++i) reinterpret_cast<Eigen::half*>(to)[i] = Eigen::half(lanes[i]);
-  }
-#else
-  using Narrow = hn::Rebind<hwy::float16_t, Tag>;
-  static HWY_INLINE hn::Vec<Tag> load(const hwy::float16_t* from) {
-    return hn::PromoteTo(Tag(), hn::LoadU(Narrow(), from));
-  }
-  static HWY_INLINE void store(hn::Vec<Tag> x, hwy::float16_t* to) {
-    hn::StoreU(hn::DemoteTo(Narrow(), x), Narrow(), to);
-  }
-#endif
-};
-
-template <>
-struct Storage<hwy::bfloat16_t> : Storage<float> {
-  using Wide = hn::Rebind<uint32_t, Tag>;
-  using Narrow = hn::Rebind<uint16_t, Tag>;
-  static HWY_INLINE hn::Vec<Tag> load(const hwy::bfloat16_t* from) {
-    const auto bits = hn::LoadU(Narrow(), reinterpret_cast<const uint16_t*>(from));
-    return hn::BitCast(Tag(), hn::ShiftLeft<16>(hn::PromoteTo(Wide(), bits)));
-  }
-  // Rounds to nearest even, where Highway's conversion truncates.
-  static HWY_INLINE void store(hn::Vec<Tag> x, hwy::bfloat16_t* to) {
-    const auto bits = hn::BitCast(
-        Wide(), hn::IfThenElse(hn::IsNaN(x), hn::Set(Tag(), std::numeric_limits<float>::quiet_NaN()), x));
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Wide(), 1));
-    const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(Wide(), 0x7fff)), odd));
-    hn::StoreU(hn::DemoteTo(Narrow(), hn::BitCast(hn::RebindToSigned<Wide>(), rounded)), Narrow(),
-               reinterpret_cast<uint16_t*>(to));
-  }
-};
 
 template <class T>
 struct Arithmetic {
@@ -85,47 +32,53 @@ class Map {
     const auto* a = static_cast<const In*>(operands[0]);
     const auto* b = static_cast<const In*>(operands[kIsUnary ? 0 : 1]);
     auto* out = static_cast<Out*>(result);
-    const int64_t rest = count % kLanes;
+    const int64_t rest = count % kStep;
     const int64_t whole = count - rest;
-    whole_vectors(a, b, out, whole);
+    whole_steps(a, b, out, whole);
     if (rest == 0) return;
-    // The last elements are padded to a vector, so that the very same instructions compute them.
-    std::array<In, kLanes> last_a{}, last_b{};
-    std::array<Out, kLanes> last_out;
+    // The last elements are padded to a step, so that the very same instructions compute them.
+    std::array<In, kStep> last_a{}, last_b{};
+    std::array<Out, kStep> last_out;
     std::copy_n(a + whole, rest, last_a.begin());
     if (!kIsUnary) std::copy_n(b + whole, rest, last_b.begin());
-    whole_vectors(last_a.data(), last_b.data(), last_out.data(), kLanes);
+    whole_steps(last_a.data(), last_b.data(), last_out.data(), kStep);
     std::copy_n(last_out.begin(), rest, out + whole);
   }
 
  private:
-  using Tag = typename Storage<In>::Tag;
+  using Tag = hn::ScalableTag<Lane<In>>;
   static constexpr int64_t kLanes = hn::MaxLanes(Tag());
+  static constexpr int64_t kVectors = kLanes > 1 ? 4 : 1;
+  static constexpr int64_t kStep = kVectors * kLanes;
   static constexpr bool kIsUnary = std::is_invocable_v<decltype(Op), hn::Vec<Tag>>;
 
-  static HWY_NOINLINE void whole_vectors(const In* a, const In* b, Out* out, int64_t count) {
-    for (int64_t i = 0; i < count; i += kLanes) {
-      if constexpr (kIsUnary) {
-        Storage<Out>::store(Op(Storage<In>::load(a + i)), out + i);
-      } else {
-        Storage<Out>::store(Op(Storage<In>::load(a + i), Storage<In>::load(b + i)), out + i);
+  static HWY_NOINLINE void whole_steps(const In* a, const In* b, Out* out, int64_t count) {
+    const Tag d;
+    for (int64_t done = 0; done < count; done += kStep) {
+      std::array<hn::Vec<Tag>, kVectors> results;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kVectors; ++i) {
+        if constexpr (kIsUnary) {
+          results[i] = Op(load(d, a + done + i * kLanes));
+        } else {
+          results[i] = Op(load(d, a + done + i * kLanes), load(d, b + done + i * kLanes));
+        }
       }
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kVectors; ++i) store(results[i], d, out + done + i * kLanes);
     }
   }
 };
 
 // In the order of FloatOp.
-template <class T, class A = Arithmetic<typename Storage<T>::Lane>, class M = Math<typename Storage<T>::Lane>>
+template <class T, class A = Arithmetic<Lane<T>>, class M = Math<Lane<T>>>
 constexpr std::array kLoops = {Map<A::add, T>::loop,      Map<A::sub, T>::loop,     Map<A::mul, T>::loop,
                                Map<A::div, T>::loop,      Map<M::exp, T>::loop,     Map<M::log, T>::loop,
                                Map<M::tanh, T>::loop,     Map<M::sigmoid, T>::loop, Map<M::erf, T>::loop,
                                Map<M::softplus, T>::loop, Map<M::sin, T>::loop,     Map<M::cos, T>::loop};
 
 ElementLoop find_loop(FloatOp op, DType dtype) {
-  const auto row = static_cast<size_t>(op);
-  if (dtype == DType::kFloat16) return kLoops<hwy::float16_t>[row];
-  if (dtype == DType::kBFloat16) return kLoops<hwy::bfloat16_t>[row];
-  return dtype == DType::kFloat32 ? kLoops<float>[row] : kLoops<double>[row];
+  return with_float_type(dtype, [op]<class T>() { return kLoops<T>[static_cast<size_t>(op)]; });
 }
 
 template <class From, class To>

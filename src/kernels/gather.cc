@@ -5,6 +5,7 @@
 #include "kernels/block_copy.h"
 #include "kernels/convert.h"
 #include "kernels/loops.h"
+#include "kernels/sink.h"
 #include "shardplan/kernels/kernels.h"
 
 namespace shardplan::kernels {
@@ -13,6 +14,9 @@ namespace {
 // Strides count elements.
 using GatherLoops = LoopNest<3>;
 enum Operand { kTable, kIndices, kOut };
+
+// Look-ups over a wider span are worth asking for ahead of time.
+constexpr uint64_t kCachedBytes = 2 << 20;
 
 int64_t stride_of(const Shape& shape, int dim) { return dim < 0 ? 0 : Lines(shape, dim).inner; }
 
@@ -167,22 +171,41 @@ class BlockWalk {
   int64_t block_size_ = 1;
 };
 
+// Long blocks of a large output.
+struct StreamedCopy {
+  const Sink* sink;
+  int64_t bytes;
+  int64_t size() const { return bytes; }
+  void operator()(std::byte* to, const std::byte* from) const { sink->copy(to, from, bytes); }
+};
+
 // Not inlined, so that the loop has the registers to itself.
 template <class Copy>
-[[gnu::noinline]] void copy_blocks(Copy copy, const Blocks blocks, const std::byte* table, std::byte* out,
-                                   int64_t element_bytes) {
+[[gnu::noinline]] void copy_blocks(Copy copy, const Blocks blocks, const std::byte* table, std::byte* to,
+                                   int64_t element_bytes, bool prefetches) {
   const auto copy_all = [&](uint64_t stride, uint64_t step) {
     const uint64_t start = blocks.table_start * element_bytes;
-    std::byte* to = out + blocks.out_start * element_bytes;
-    const size_t count = blocks.indices.size();
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; ++i) {
+    const auto copy_one = [&](size_t i) {
       if (uint64_t place = 0; blocks.window.locate(blocks.indices[i], place)) {
         copy(to + i * copy.size(), table + start + i * step + place * stride);
       } else {
         std::memset(to + i * copy.size(), 0, copy.size());
       }
+    };
+    const size_t count = blocks.indices.size();
+    const size_t ahead = copy.size() > 256 ? 2 : 32;
+    size_t i = 0;
+    for (; prefetches && i + ahead < count; ++i) {
+      if (const uint64_t place = blocks.indices[i + ahead] - blocks.window.first;
+          place < blocks.window.held) {
+        const std::byte* later = table + start + (i + ahead) * step + place * stride;
+        __builtin_prefetch(later);
+        if (copy.size() > 8) __builtin_prefetch(later + std::min<int64_t>(copy.size() - 1, 64));
+      }
+      copy_one(i);
     }
+#pragma GCC unroll 4
+    for (; i < count; ++i) copy_one(i);
   };
   const uint64_t stride = blocks.window.stride * element_bytes;
   // The fewer instructions a look-up takes, the more cache misses overlap, so the usual case gets constants.
@@ -195,10 +218,17 @@ template <class Copy>
 void gather(const Array& table, const Array& indices, const Lookup& lookup, Array& out) {
   const int64_t element_bytes = size_of(table.dtype());
   BlockWalk walk(table.shape(), indices, lookup, out.shape());
-  with_block_copy(walk.block_size() * element_bytes, [&](auto copy) {
-    walk.for_each(
-        [&](const Blocks& blocks) { copy_blocks(copy, blocks, table.bytes(), out.bytes(), element_bytes); });
-  });
+  const int64_t block_bytes = walk.block_size() * element_bytes;
+  const auto copy_with = [&](auto copy) {
+    walk.for_each([&](const Blocks& blocks) {
+      const bool prefetches = blocks.window.held * blocks.window.stride * element_bytes > kCachedBytes;
+      copy_blocks(copy, blocks, table.bytes(), out.bytes() + blocks.out_start * element_bytes, element_bytes,
+                  prefetches);
+    });
+  };
+  const Sink sink(out.byte_size());
+  if (sink.streams() && block_bytes >= 1024) return copy_with(StreamedCopy{&sink, block_bytes});
+  with_block_copy(block_bytes, copy_with);
 }
 
 void gather_mask(const Shape& table_shape, const Array& indices, const Lookup& lookup, Array& held) {

@@ -49,6 +49,12 @@ class LoopNest {
     return take_if([&](const Offsets& other) { return other == strides; }).extent;
   }
 
+  int64_t positions() const {
+    int64_t product = 1;
+    for (int level = 0; level < depth_; ++level) product *= loops_[level].extent;
+    return product;
+  }
+
   // Calls body(offsets) at every position, in row-major order.
   template <class Body>
   void for_each(const Body& body) const {

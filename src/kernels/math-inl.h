@@ -125,7 +125,7 @@ class Math {
     const V small = exp(hn::Or(x, all(-0.0)));
     const V sum = hn::Add(small, all(1));
     const V lost = hn::Div(hn::Sub(small, hn::Sub(sum, all(1))), sum);
-    return hn::Add(hn::IfThenZeroElse(hn::Lt(x, all(0)), x), hn::Add(log_of_normal(sum, 0), lost));
+    return hn::Add(hn::IfThenElseZero(hn::Gt(x, all(0)), x), hn::Add(log_of_normal(sum, 0), lost));
   }
 
   static HWY_INLINE V sin(V x) {
@@ -223,14 +223,14 @@ class Math {
     return hn::Xor(hn::IfThenElse(is_odd, cos, sin), sign);
   }
 
-  // Reducing a large angle takes hundreds of bits of pi, so those go to the standard library.
+  // Reducing a large angle takes hundreds of bits of pi, so those and NaN go to the standard library.
   static HWY_INLINE V mend_large_angles(V x, V result, T (*exact)(T)) {
-    if (HWY_LIKELY(hn::AllFalse(Tag(), hn::Gt(hn::Abs(x), all(C::kLargestAngle))))) return result;
+    if (HWY_LIKELY(hn::AllTrue(Tag(), hn::Le(hn::Abs(x), all(C::kLargestAngle))))) return result;
     std::array<T, hn::MaxLanes(Tag())> angles, results;
     hn::StoreU(x, Tag(), angles.data());
     hn::StoreU(result, Tag(), results.data());
     for (size_t i = 0; i < angles.size(); ++i) {
-      if (std::abs(angles[i]) > C::kLargestAngle) results[i] = exact(angles[i]);
+      if (!(std::abs(angles[i]) <= C::kLargestAngle)) results[i] = exact(angles[i]);
     }
     return hn::LoadU(Tag(), results.data());
   }

@@ -1,46 +1,173 @@
 // Top-k and sorting.
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "kernels/best.h"
 #include "kernels/order.h"
+#include "kernels/vectorised.h"
 
 namespace shardplan::kernels {
 namespace {
 
-// Ties go to the earlier turn, which makes the order total and any sort by it stable.
-struct Candidate {
-  int64_t key;
-  int64_t turn;
-
-  bool operator<(const Candidate& other) const {
-    return key != other.key ? key < other.key : turn < other.turn;
+// Finds the best `count` elements of one line after another, for 0 < count <= extent. A line is met in turns,
+// as line[turn * step], and ties go to the earlier turn.
+template <class Key>
+class Ranker {
+ public:
+  Ranker(int64_t extent, int64_t step, int64_t count)
+      : extent_(extent),
+        step_(step),
+        count_(count),
+        keys_(DType::kUInt8, {(extent + kBlock) * kKeyBytes}),
+        turns_(DType::kInt64, {extent}) {
+    std::fill_n(keys_.data<Key>() + extent, kBlock, std::numeric_limits<Key>::max());
   }
-};
 
-// Leaves the best `count` of the candidates, with the worst of them last.
-void keep_best(std::vector<Candidate>& candidates, int64_t count) {
-  std::nth_element(candidates.begin(), candidates.begin() + count - 1, candidates.end());
-  candidates.resize(count);
-}
+  // The turns of the best elements, best first.
+  template <class Order>
+  std::span<const int64_t> rank(const Order& order, const Key* line) {
+    read_keys(order, line);
+    if (extent_ <= kLongestCounted) {
+      count_betters();
+    } else if (count_ > extent_ / 16 && extent_ <= UINT32_MAX) {
+      sort_by_digits();
+    } else {
+      select();
+    }
+    return {turns_.data<int64_t>(), static_cast<size_t>(count_)};
+  }
 
-// The best `count` of line[turn * step], best first, for 0 < count <= extent. Candidates pile up to twice
-// that number and are then halved, which raises the bar that later elements must pass.
-template <class Order>
-void select(const Order order, const typename Order::Key* line, int64_t extent, int64_t step, int64_t count,
-            std::vector<Candidate>& best) {
-  const int64_t capacity = std::min(extent, 2 * count);
-  best.resize(capacity);
-  int64_t turn = 0;
-  for (; turn < capacity; ++turn) best[turn] = {order.key(line[turn * step]), turn};
-  while (std::ssize(best) > count) {
-    keep_best(best, count);
-    for (const int64_t bar = best.back().key; turn < extent && std::ssize(best) < capacity; ++turn) {
-      const auto key = order.key(line[turn * step]);
-      if (key < bar) best.push_back({key, turn});
+ private:
+  static constexpr int64_t kKeyBytes = sizeof(Key);
+  // Keys are padded with the worst, so that loops can take whole blocks.
+  static constexpr int64_t kBlock = 32;
+  static constexpr int64_t kLongestCounted = kKeyBytes == 8 ? 64 : 96;
+
+  template <class Turn>
+  struct Candidate {
+    Key key;
+    Turn turn;
+
+    bool operator<(const Candidate& other) const {
+      return key != other.key ? key < other.key : turn < other.turn;
+    }
+  };
+
+  template <class Order>
+  void read_keys(const Order& order, const Key* line) {
+    vectorised([order, line, extent = extent_, step = step_, keys = keys_.data<Key>()] {
+      if (step == 1) {
+        for (int64_t turn = 0; turn < extent; ++turn) keys[turn] = order.key(line[turn]);
+      } else {
+        for (int64_t turn = 0; turn < extent; ++turn) keys[turn] = order.key(line[turn * step]);
+      }
+    });
+  }
+
+  // An element's place is the number that beat it. That is quadratic, but has no branch to mispredict.
+  void count_betters() {
+    vectorised(
+        [extent = static_cast<Key>(extent_), keys = keys_.data<Key>(), turns = turns_.data<int64_t>()] {
+          constexpr int kLanes = 32 / kKeyBytes;
+          for (int first = 0; first < extent; first += kLanes) {
+            std::array<Key, kLanes> places{};
+            for (Key rival = 0; rival < extent; ++rival) {
+              const Key theirs = keys[rival];
+#pragma GCC unroll 1
+              for (int i = 0; i < kLanes; ++i) {
+                const Key ours = keys[first + i];
+                places[i] += (theirs < ours) | ((theirs == ours) & (rival < static_cast<Key>(first + i)));
+              }
+            }
+            for (int i = 0; i < std::min<int>(kLanes, extent - first); ++i) turns[places[i]] = first + i;
+          }
+        });
+  }
+
+  // A radix sort, from the lowest byte up.
+  void sort_by_digits() {
+    using Item = Candidate<uint32_t>;
+    const auto digit = [](Key key, int64_t place) {
+      return static_cast<uint8_t>((key ^ std::numeric_limits<Key>::min()) >> (8 * place));
+    };
+    const int64_t extent = extent_;
+    const Key* keys = keys_.data<Key>();
+    std::array<std::array<uint32_t, 256>, kKeyBytes> counts{};
+    for (const Key key : std::span(keys, extent)) {
+      for (int64_t place = 0; place < kKeyBytes; ++place) ++counts[place][digit(key, place)];
+    }
+    // A byte that all keys share takes no pass, and the last pass needs no keys after it.
+    const auto is_shared = [&](int64_t place) { return counts[place][digit(keys[0], place)] == extent; };
+    int64_t last = kKeyBytes - 1;
+    while (last > 0 && is_shared(last)) --last;
+    if (last > 0 && items_.size() == 0) items_ = Array(DType::kUInt8, {2 * extent, sizeof(Item)});
+    const Item* from = nullptr;
+    for (int64_t place = 0; place <= last; ++place) {
+      if (place < last && is_shared(place)) continue;
+      auto& next = counts[place];
+      std::exclusive_scan(next.begin(), next.end(), next.begin(), uint32_t{0});
+      Item* to = items_.data<Item>() + (last > 0 && from == items_.data<Item>() ? extent : 0);
+      int64_t* turns = turns_.data<int64_t>();
+      for (uint32_t i = 0; i < extent; ++i) {
+        const Item item = from != nullptr ? from[i] : Item{keys[i], i};
+        const uint32_t at = next[digit(item.key, place)]++;
+        if (place < last) {
+          to[at] = item;
+        } else {
+          turns[at] = item.turn;
+        }
+      }
+      from = to;
     }
   }
-  std::sort(best.begin(), best.end());
-}
+
+  // Candidates pile up to twice the number wanted and are then halved, which raises the bar that later
+  // elements must pass. Soon most blocks have none that does.
+  void select() {
+    const Key* keys = keys_.data<Key>();
+    best_.resize(2 * count_ + kBlock);
+    int64_t size = count_;
+    for (int64_t turn = 0; turn < size; ++turn) best_[turn] = {keys[turn], turn};
+    const auto halve = [&] {
+      std::nth_element(best_.begin(), best_.begin() + count_ - 1, best_.begin() + size);
+      size = count_;
+      return best_[count_ - 1].key;
+    };
+    Key bar = halve();
+    for (int64_t block = find_block(count_, bar); block < extent_; block = find_block(block + kBlock, bar)) {
+      for (int64_t turn = block; turn < block + kBlock; ++turn) {
+        best_[size] = {keys[turn], turn};
+        size += keys[turn] < bar ? 1 : 0;
+      }
+      if (size >= 2 * count_) bar = halve();
+    }
+    halve();
+    std::sort(best_.begin(), best_.begin() + count_);
+    for (int64_t i = 0; i < count_; ++i) turns_.data<int64_t>()[i] = best_[i].turn;
+  }
+
+  // The first block from `block` on with a key below the bar.
+  int64_t find_block(int64_t block, Key bar) const {
+    return vectorised([=, extent = extent_, keys = keys_.data<Key>()]() mutable {
+      for (; block < extent; block += kBlock) {
+        Key passes = 0;
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < kBlock; ++i) passes |= keys[block + i] < bar ? -1 : 0;
+        if (passes != 0) break;
+      }
+      return block;
+    });
+  }
+
+  int64_t extent_;
+  int64_t step_;
+  int64_t count_;
+  Array keys_;
+  Array turns_;
+  Array items_;
+  std::vector<Candidate<int64_t>> best_;
+};
 
 }  // namespace
 
@@ -53,15 +180,14 @@ void rank(const Ranking& ranking, const Array& in, int axis, int64_t first, std:
 
   const int64_t origin = ranking.last_index_wins ? lines.extent - 1 : 0;
   const int64_t direction = ranking.last_index_wins ? -1 : 1;
-  std::vector<Candidate> best;
   with_order(ranking, [&]<class Order>(const Order order) {
     using Bits = typename Order::Key;
+    Ranker<Bits> ranker(lines.extent, direction * lines.inner, count);
     lines.for_each([&](int64_t line, int64_t start) {
       const Bits* elements = in.data<Bits>() + start;
-      select(order, elements + origin * lines.inner, lines.extent, direction * lines.inner, count, best);
       auto* list = reinterpret_cast<Entry<Bits>*>(lists) + line * ranking.count;
-      for (const Candidate& candidate : best) {
-        const int64_t position = origin + direction * candidate.turn;
+      for (const int64_t turn : ranker.rank(order, elements + origin * lines.inner)) {
+        const int64_t position = origin + direction * turn;
         *list++ = {elements[position * lines.inner], first + position};
       }
     });
@@ -70,10 +196,23 @@ void rank(const Ranking& ranking, const Array& in, int axis, int64_t first, std:
 
 void sort(const Array& in, int axis, bool descending, Array* values, Array* indices) {
   if (in.size() == 0) return;
-  const Ranking ranking = {.dtype = in.dtype(), .count = in.shape()[axis], .largest = descending};
-  Array lists(DType::kUInt8, {in.size() / ranking.count, ranking.list_bytes()});
-  rank(ranking, in, axis, 0, lists.bytes());
-  unpack_lists(ranking, lists.bytes(), axis, values, indices);
+  const Lines lines(in.shape(), axis);
+  with_order({.dtype = in.dtype(), .largest = descending}, [&]<class Order>(const Order order) {
+    using Bits = typename Order::Key;
+    Ranker<Bits> ranker(lines.extent, lines.inner, lines.extent);
+    lines.for_each([&](int64_t /*line*/, int64_t start) {
+      const Bits* elements = in.data<Bits>() + start;
+      const std::span<const int64_t> turns = ranker.rank(order, elements);
+      const auto write = [&, step = lines.inner]<class T>(T* to, const auto& element) {
+        for (size_t i = 0; i < turns.size(); ++i) to[i * step] = static_cast<T>(element(turns[i]));
+      };
+      if (values != nullptr)
+        write(values->data<Bits>() + start, [&](int64_t turn) { return elements[turn * lines.inner]; });
+      if (indices == nullptr) return;
+      with_bits_type(indices->dtype(),
+                     [&]<class Index>() { write(indices->data<Index>() + start, std::identity()); });
+    });
+  });
 }
 
 }  // namespace shardplan::kernels

@@ -5,6 +5,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/convert.h"
 #include "kernels/loops.h"
+#include "kernels/row_folds.h"
 #include "kernels/vectorised.h"
 #include "shardplan/kernels/kernels.h"
 
@@ -25,75 +26,20 @@ double identity_of(Merge merge, DType dtype) {
 
 // A way to fold elements into a total. step(total, error, element) takes one more, and `error` gathers what
 // rounding has taken from the total, if the fold keeps track of that.
-template <class ElementType, class TotalType, class Combine, bool Reorders = true>
+template <class ElementType, class TotalType, class Combine>
 struct Fold {
   using Element = ElementType;
   using Total = TotalType;
-  static constexpr bool kReorders = Reorders;
   static constexpr bool kHasError = false;
   static void step(Total& total, Total& /*error*/, Total x) { total = Combine{}(total, x); }
 };
 
-// There is no wider type with vectors, so float64 sums carry their error along, by Knuth's two-sum.
+// There is no wider type with vectors, so float64 sums carry their error along.
 struct CompensatedSum {
   using Element = double;
   using Total = double;
-  static constexpr bool kReorders = true;
   static constexpr bool kHasError = true;
-  static void step(double& total, double& error, double x) {
-    const double sum = total + x;
-    const double taken = sum - total;
-    error += (total - (sum - taken)) + (x - taken);
-    total = sum;
-  }
-};
-
-// Independent totals, since each step of a single chain would wait for the last.
-template <class F, int64_t Count>
-struct Lanes {
-  using Total = typename F::Total;
-  std::array<Total, Count> totals;
-  std::array<Total, Count> errors;
-
-  void start(const typename F::Element* values) {
-#pragma GCC unroll 1
-    for (int64_t i = 0; i < Count; ++i) {
-      totals[i] = values[i];
-      if constexpr (F::kHasError) errors[i] = 0;
-    }
-  }
-
-  void add(const typename F::Element* values) {
-#pragma GCC unroll 1
-    for (int64_t i = 0; i < Count; ++i) F::step(totals[i], errors[i], values[i]);
-  }
-
-  // Halves the lanes down to one, and takes fewer than `Live` last values on the way.
-  template <int64_t Live = Count>
-  void finish(const typename F::Element* values, int64_t count) {
-    if constexpr (Live > 1) {
-      constexpr int64_t kHalf = Live / 2;
-#pragma GCC unroll 1
-      for (int64_t i = 0; i < kHalf; ++i) {
-        if constexpr (F::kHasError) errors[i] += errors[i + kHalf];
-        F::step(totals[i], errors[i], totals[i + kHalf]);
-      }
-      if ((count & kHalf) != 0) {
-#pragma GCC unroll 1
-        for (int64_t i = 0; i < kHalf; ++i) F::step(totals[i], errors[i], values[i]);
-      }
-      finish<kHalf>(values + (count & kHalf), count);
-    }
-  }
-};
-
-// Dense rows of elements, and the totals that they go into.
-struct Plane {
-  const void* values;
-  int64_t rows;
-  int64_t width;
-  void* totals;
-  void* errors;
+  static void step(double& total, double& error, double x) { add_exactly(total, error, x); }
 };
 
 template <class F>
@@ -106,23 +52,13 @@ void step_at(const Plane& plane, int64_t at, const auto& take) {
   if constexpr (F::kHasError) errors[at] = error;
 }
 
-// Each row, of at least `Count` elements, goes into one total.
-template <class F, int64_t Count>
+// Each row goes into one total.
+template <class F>
 void fold_rows(const Plane plane) {
   const auto* values = static_cast<const typename F::Element*>(plane.values);
-  const int64_t whole = plane.width / Count * Count;
   for (int64_t row = 0; row < plane.rows; ++row, values += plane.width) {
     step_at<F>(plane, row, [&](auto& total, auto& error) {
-      if constexpr (Count == 1) {
-        for (int64_t i = 0; i < plane.width; ++i) F::step(total, error, values[i]);
-      } else {
-        Lanes<F, Count> lanes;
-        lanes.start(values);
-        for (int64_t i = Count; i < whole; i += Count) lanes.add(values + i);
-        lanes.finish(values + whole, plane.width - whole);
-        F::step(total, error, lanes.totals[0]);
-        if constexpr (F::kHasError) error += lanes.errors[0];
-      }
+      for (int64_t i = 0; i < plane.width; ++i) F::step(total, error, values[i]);
     });
   }
 }
@@ -144,16 +80,7 @@ void fold_columns(const Plane plane) {
 
 template <class F>
 void fold_plane(const Plane& plane, bool by_rows) {
-  // Compilers give an integer loop its own lanes.
-  constexpr bool kNeedsLanes = F::kReorders && std::floating_point<typename F::Total>;
-  constexpr int64_t kMany = kNeedsLanes ? (F::kHasError ? 16 : 32) : 1;
-  constexpr int64_t kFew = kNeedsLanes ? 8 : 1;
-  vectorised([=] {
-    if (!by_rows) return fold_columns<F, 4>(plane);
-    if (kNeedsLanes && plane.width >= 2 * kMany) return fold_rows<F, kMany>(plane);
-    if (kNeedsLanes && plane.width >= kFew) return fold_rows<F, kFew>(plane);
-    fold_rows<F, 1>(plane);
-  });
+  vectorised([=] { by_rows ? fold_rows<F>(plane) : fold_columns<F, 4>(plane); });
 }
 
 struct Reducer {
@@ -174,7 +101,7 @@ Reducer reducer_for(Merge merge, DType dtype) {
   if (merge == Merge::kBits) return kReducer<Fold<uint64_t, uint64_t, std::bit_or<>>>;
   if (merge == Merge::kProduct) {
     if (is_integer(dtype)) return kReducer<Fold<uint64_t, uint64_t, decltype(kMultiply)>>;
-    return kReducer<Fold<double, double, decltype(kMultiply), false>>;
+    return kReducer<Fold<double, double, decltype(kMultiply)>>;
   }
   return with_native_type(dtype, [&]<class Native>() {
     using T = Stored<Native>;
@@ -201,7 +128,10 @@ void reduce_as(Merge merge, DType dtype, const Array& in, Array& out) {
   const ReduceLoops::Loop rows = loops.take_inner();
 
   const Reducer reducer = reducer_for(merge, dtype);
-  const bool is_staged = dtype != reducer.element;
+  const bool by_rows = columns.strides[kOut] == 0;
+  const bool in_vectors =
+      by_rows && columns.extent >= kShortestFoldedRow && is_float(dtype) && merge != Merge::kProduct;
+  const bool is_staged = dtype != reducer.element && !in_vectors;
   const int64_t width = is_staged ? std::min(columns.extent, kChunk) : columns.extent;
   const int64_t height = is_staged ? kChunk / width : rows.extent;
   const int64_t element_bytes = size_of(dtype), total_bytes = size_of(reducer.total);
@@ -211,11 +141,12 @@ void reduce_as(Merge merge, DType dtype, const Array& in, Array& out) {
   ChunkBuffer buffer;
   loops.for_each([&](const auto& origin) {
     for_each_patch(origin, rows, height, columns, width, [&](const auto& at, int64_t tall, int64_t wide) {
-      const void* values =
-          buffer.view_as(reducer.element, dtype, in.bytes() + at[kIn] * element_bytes, tall * wide);
       std::byte* into = totals.bytes() + at[kOut] * total_bytes;
-      reducer.fold({values, tall, wide, into, reducer.has_error ? into + out.size() * total_bytes : nullptr},
-                   columns.strides[kOut] == 0);
+      Plane plane = {in.bytes() + at[kIn] * element_bytes, tall, wide, into,
+                     reducer.has_error ? into + out.size() * total_bytes : nullptr};
+      if (in_vectors) return fold_float_rows(merge, dtype, plane);
+      plane.values = buffer.view_as(reducer.element, dtype, plane.values, tall * wide);
+      reducer.fold(plane, by_rows);
     });
   });
 

@@ -9,20 +9,20 @@ namespace shardplan::kernels {
 bool uses_avx2();
 
 #if HWY_ARCH_X86
-template <class Body, class... Arguments>
-[[gnu::flatten, gnu::target("avx2,bmi,bmi2")]] void run_with_avx2(Body body, Arguments... arguments) {
-  body(arguments...);
+template <class Body>
+[[gnu::flatten, gnu::target("avx2,bmi,bmi2")]] auto run_with_avx2(Body body) {
+  return body();
 }
 #endif
 
-// Calls body(arguments...), which is compiled once for the baseline and once for AVX2. The body is copied, so
+// Calls body(), which is compiled once for the baseline and once for AVX2. The body is copied, so
 // what it captures by value is safe from its own stores and can stay in registers.
-template <class Body, class... Arguments>
-void vectorised(Body body, Arguments... arguments) {
+template <class Body>
+auto vectorised(Body body) {
 #if HWY_ARCH_X86
-  if (uses_avx2()) return run_with_avx2(body, arguments...);
+  if (uses_avx2()) return run_with_avx2(body);
 #endif
-  body(arguments...);
+  return body();
 }
 
 }  // namespace shardplan::kernels

@@ -110,6 +110,24 @@ TEST(Cast, HalfFloatsRoundOnceToNearestEven) {
   EXPECT_THAT(integers(kBFloat16, {tie, tie + 1}).to_doubles(), ElementsAre(0x1p62, 258 * 0x1p54));
 }
 
+TEST(Cast, EveryTieBetweenHalfFloatsGoesToEvenOnEveryTarget) {
+  for (const auto& [dtype, count] : {std::pair{kFloat16, 0x7c00}, {kBFloat16, 0x7f80}}) {
+    Array all(dtype, {count});
+    std::iota(all.data<uint16_t>(), all.data<uint16_t>() + count, 0);
+    for_each_target([&] {
+      const Doubles exact = all.to_doubles();
+      Doubles values;
+      std::vector<uint64_t> expected;
+      for (uint64_t i = 0; i + 1 < exact.size(); ++i) {
+        const double tie = (exact[i] + exact[i + 1]) / 2;
+        values.insert(values.end(), {std::nextafter(tie, 0), -tie, std::nextafter(tie, kInf)});
+        expected.insert(expected.end(), {i, (i + i % 2) | 0x8000, i + 1});
+      }
+      EXPECT_EQ(bits_of(floats(all.dtype(), values)), expected);
+    });
+  }
+}
+
 TEST(Cast, EveryHalfFloatSurvivesWidening) {
   for (const DType dtype : {kFloat16, kBFloat16}) {
     Array all(dtype, {65536});

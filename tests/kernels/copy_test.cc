@@ -67,7 +67,8 @@ TEST(LoopNest, MergesContiguousLoopsAndCountsBeyond32Bits) {
 
 TEST(Transpose, MatchesIndexingForEveryOrder) {
   for (const DType dtype : kOneOfEachSize) {
-    for (const Shape& shape : std::vector<Shape>{{}, {67, 70}, {2, 0, 3}, {3, 1, 35, 18}}) {
+    for (const Shape& shape :
+         std::vector<Shape>{{}, {67, 70}, {2, 0, 3}, {3, 1, 35, 18}, {3001, 3}, {270, 135}, {40, 30, 2}}) {
       const Array in = random_bits(dtype, shape);
       Integers order(shape.size());
       std::iota(order.begin(), order.end(), 0);
@@ -88,7 +89,8 @@ TEST(Transpose, MatchesIndexingForEveryOrder) {
 TEST(Iota, CountsFromTheShardsOffsetAlongAnyAxis) {
   for (const Shape& shape : std::vector<Shape>{{1300}, {2, 3, 4}, {3, 0}, {1, 600, 2}}) {
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      for (const auto& [dtype, first] : {std::pair{kInt64, kOdd}, {kFloat16, 5}, {kInt16, -3}}) {
+      for (const auto& [dtype, first] :
+           {std::pair{kInt64, kOdd}, {kFloat16, 5}, {kInt16, -3}, {kFloat64, INT32_MAX - 700}, {kInt32, 7}}) {
         Array out(dtype, shape);
         iota(axis, first, out);
         EXPECT_EQ(out.to_integers(),

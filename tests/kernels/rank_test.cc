@@ -101,9 +101,9 @@ TEST(Rank, GivesWorkedIndices) {
 }
 
 TEST(Rank, FindsTheBestOnEveryInstructionSet) {
-  const std::vector<Shape> shapes = {{2, 1, 1},  {2, 3, 2},    {5, 8, 1},    {4, 17, 1},
-                                     {3, 33, 1}, {9, 70, 1},   {4, 1100, 1}, {1, 17000, 1},
-                                     {2, 30, 3}, {1, 300, 35}, {1, 2, 2051}, {1, 1, 70}};
+  const std::vector<Shape> shapes = {{2, 1, 1},    {2, 3, 2},    {5, 8, 1},     {4, 17, 1},  {3, 33, 1},
+                                     {9, 70, 1},   {4, 1100, 1}, {1, 17000, 1}, {2, 30, 3},  {1, 300, 35},
+                                     {1, 2, 2051}, {1, 1, 70},   {300, 3, 1},   {129, 16, 1}};
   for_each_ranking(1, [&](const Ranking& ranking) {
     for (const Shape& shape : shapes) {
       // Long rows of random bits nearly always hold a NaN, so plain numbers are a case of their own.
@@ -132,8 +132,10 @@ TEST(Rank, FindsTheTopK) {
   for (const int64_t count : {2, 7, 40}) {
     for_each_ranking(count, [](const Ranking& ranking) {
       for (const Array& in :
-           {with_ties(ranking.dtype, {2, 40, 3}), with_special_values(ranking.dtype, {1, 300})}) {
-        EXPECT_EQ(ranked(ranking, in, 1), reference(ranking, in, 1));
+           {with_ties(ranking.dtype, {2, 40, 3}), with_ties(ranking.dtype, {2, 95}),
+            with_ties(ranking.dtype, {2, 1001}), with_special_values(ranking.dtype, {1, 300})}) {
+        const Ranked expected = reference(ranking, in, 1);
+        for_each_target([&] { EXPECT_EQ(ranked(ranking, in, 1), expected); });
       }
     });
   }

@@ -37,6 +37,24 @@ TEST(Reduce, MatchesAPlainLoopOverAnyDimensions) {
   }
 }
 
+TEST(Reduce, MeetsEveryElementOfARowOnEveryTarget) {
+  for_each_target([] {
+    for (const DType dtype : kNumericDTypes) {
+      for (const int64_t width : {15, 16, 17, 32, 75, 131}) {
+        // Each row has its 2 in another place.
+        const Array in =
+            Array::of(dtype, {width, width},
+                      tabulate({width, width}, [](const Shape& at) { return at[0] == at[1] ? 2.0 : 1; }));
+        EXPECT_EQ(reduced(kMax, in, {width, 1}).to_doubles(), Doubles(width, 2));
+        EXPECT_EQ(reduced(kMin, call("Sub", floats(dtype, {3}), in), {width, 1}).to_doubles(),
+                  Doubles(width, 1));
+        EXPECT_EQ(reduced(kSum, in, {width, 1}).to_integers(),
+                  integers(dtype, Integers(width, width + 1)).to_integers());
+      }
+    }
+  });
+}
+
 TEST(Reduce, AgreesWithMergingRowsIntoTheIdentity) {
   for (const DType dtype : kAllDTypes) {
     for (const Merge merge : kMerges) {
@@ -69,8 +87,12 @@ TEST(Reduce, KeepsNaNAndLargeIntegers) {
   for (int64_t at = 0; at < 70; ++at) {
     Doubles values(70, 1);
     values[at] = kNaN;
-    for (const Merge merge : {kMax, kMin})
-      EXPECT_THAT(reduced(merge, floats(kFloat32, values), {1}).to_doubles()[0], IsNan());
+    for_each_target([&] {
+      for (const DType dtype : kFloatDTypes) {
+        for (const Merge merge : {kMax, kMin, kSum})
+          EXPECT_THAT(reduced(merge, floats(dtype, values), {1}).to_doubles()[0], IsNan());
+      }
+    });
   }
   EXPECT_THAT(reduced(kSum, integers(kInt64, {kHighest, kOdd, -kHighest}), {1}).to_integers(),
               ElementsAre(kOdd));

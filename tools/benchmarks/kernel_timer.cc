@@ -1,9 +1,9 @@
 // The C++ half of kernels.py: kernel_timer FOLDER KERNEL [ARGUMENT...]
 //
 // Takes its operands from FOLDER/0.npy, 1.npy and so on, and writes FOLDER/result.npy. Then, for each count
-// on standard input, it calls the kernel that often and prints the seconds taken.
+// on standard input, it calls the kernel that often and prints the CPU seconds taken.
 #include <algorithm>
-#include <chrono>
+#include <ctime>
 #include <fstream>
 #include <functional>
 #include <iostream>
@@ -113,10 +113,16 @@ std::function<Array()> prepare(const std::string& kernel, const std::vector<Arra
   throw Error("unknown kernel " + kernel);
 }
 
+double cpu_seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
 double seconds_for(const std::function<Array()>& call, int64_t calls) {
-  const auto start = std::chrono::steady_clock::now();
+  const double start = cpu_seconds();
   for (int64_t i = 0; i < calls; ++i) call();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return cpu_seconds() - start;
 }
 
 std::string operand_path(const std::string& folder, size_t number) {

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times shardplan's kernels against NumPy, PyTorch and JAX on one thread, and prints Markdown tables.
 
-All four take turns on one core with the same data, allocate their output, and keep their best time.
+All four take turns on one core with the same data, allocate their output, and keep their best CPU time.
 Their results are compared too. BUILD_DIR must be configured with -DSHARDPLAN_TESTS=ON.
 """
 
@@ -75,7 +75,7 @@ class Case:
 
     @property
     def title(self) -> str:
-        return f"{self.kernel} {', '.join(map(str, self.operands))} {self.detail}".strip()
+        return " ".join(filter(None, (self.kernel, ", ".join(map(str, self.operands)), self.detail)))
 
 
 def argmin(dtype: str, shape: Shape, axis: int) -> Case:
@@ -344,12 +344,12 @@ def measure(case: Case, timer: Path, rounds: int) -> dict[str, float]:
             ours = np.load(Path(folder, "result.npy"))
             ours = ours.view("bfloat16") if ours.dtype.kind == "V" else ours
             for peer, call in peer_calls(case, operands).items():
-                start = time.perf_counter()
+                start = time.process_time()
                 theirs = call()
-                best[peer] = time.perf_counter() - start
+                best[peer] = time.process_time() - start
                 check(case, ours, peer, theirs)
                 del theirs
-                timers[peer] = timeit.Timer(call).timeit
+                timers[peer] = timeit.Timer(call, timer=time.process_time).timeit
             race(timers, best, rounds)
     return best
 

@@ -1,0 +1,144 @@
+// Transposes a matrix by tiles that fit the L1 cache, and a tile by squares that fit in registers. Every
+// processor has 16-byte vectors, and wider ones would only wait for memory.
+#include "kernels/transpose.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace shardplan::kernels {
+namespace {
+
+constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kCacheLine = 64;
+
+template <class T>
+class Transposer {
+ public:
+  static void run(const Transposition& matrix, const Sink& sink) {
+    // A short side leaves room for more of the other.
+    const int64_t height =
+        std::min(matrix.rows,
+                 std::max(kTileRun / kSize, kTileSize / round_up(matrix.columns) / kCacheLine * kCacheLine));
+    const int64_t pitch = round_up(height) * kSize;
+    const int64_t width = kTileSize / round_up(height) / kSide * kSide;
+    alignas(kCacheLine) std::byte tile[kTileSize * kSize];
+    for (int64_t row = 0; row < matrix.rows; row += height) {
+      for (int64_t column = 0; column < matrix.columns; column += width) {
+        const int64_t tall = std::min(height, matrix.rows - row);
+        const int64_t wide = std::min(width, matrix.columns - column);
+        const std::byte* from = matrix.from + row * matrix.from_pitch + column * kSize;
+        const int64_t rows_after = matrix.from_pitch == matrix.columns * kSize ? matrix.rows - row - tall : 0;
+        fill_tile({from, matrix.from_pitch, tile, pitch, tall, wide}, rows_after);
+        for (int64_t i = 0; i < wide; ++i) {
+          sink.copy(matrix.to + (column + i) * matrix.to_pitch + row * kSize, tile + i * pitch, tall * kSize);
+        }
+      }
+    }
+  }
+
+ private:
+  using Vector [[gnu::vector_size(kVectorBytes)]] = T;
+  static constexpr int64_t kSize = sizeof(T);
+  static constexpr int64_t kSide = kVectorBytes / kSize;
+  static constexpr int kRounds = std::countr_zero(uint64_t{kSide});
+  static constexpr int64_t kTileSize = 32768 / kSize;
+  // The bytes of each row of the result that a tile holds.
+  static constexpr int64_t kTileRun = 256;
+
+  static int64_t round_up(int64_t count) { return (count + kSide - 1) / kSide * kSide; }
+
+  // Alternates the lanes of a and b from `First` on.
+  template <int64_t First, size_t... Lane>
+  static Vector interleave(Vector a, Vector b, std::index_sequence<Lane...> /*lanes*/) {
+    return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * kSide)...);
+  }
+
+  [[gnu::always_inline]] static void transpose_square(const std::byte* from, int64_t from_pitch,
+                                                      std::byte* to, int64_t to_pitch) {
+    Vector rows[kSide], shuffled[kSide];
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kSide; ++i) {
+      Vector row;
+      std::memcpy(&row, from + i * from_pitch, kVectorBytes);
+      rows[i] = row;
+    }
+#pragma GCC unroll 4
+    for (int round = 0; round < kRounds; ++round) {
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < kSide / 2; ++i) {
+        shuffled[2 * i] = interleave<0>(rows[i], rows[i + kSide / 2], std::make_index_sequence<kSide>());
+        shuffled[2 * i + 1] =
+            interleave<kSide / 2>(rows[i], rows[i + kSide / 2], std::make_index_sequence<kSide>());
+      }
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kSide; ++i) rows[i] = shuffled[i];
+    }
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kSide; ++i) {
+      const Vector row = rows[i];
+      std::memcpy(to + i * to_pitch, &row, kVectorBytes);
+    }
+  }
+
+ public:
+  // If enough rows follow with no gap, vectors read on into them, and columns are rounded up to whole
+  // squares.
+  static void fill_tile(Transposition tile, int64_t rows_after) {
+    if (rows_after >= kSide) tile.columns = round_up(tile.columns);
+    const auto source = [&](int64_t row, int64_t column) {
+      return tile.from + row * tile.from_pitch + column * kSize;
+    };
+    const auto target = [&](int64_t row, int64_t column) {
+      return tile.to + column * tile.to_pitch + row * kSize;
+    };
+    if (tile.rows < kSide || tile.columns < kSide) {
+      for (int64_t column = 0; column < tile.columns; ++column) {
+        for (int64_t row = 0; row < tile.rows; ++row)
+          std::memcpy(target(row, column), source(row, column), kSize);
+      }
+      return;
+    }
+    // The last square of a row or a column overlaps the one before.
+    for (int64_t next_row = 0; next_row < tile.rows; next_row += kSide) {
+      const int64_t row = std::min(next_row, tile.rows - kSide);
+      if (tile.from_pitch > kCacheLine && row + 2 * kSide <= tile.rows) {
+        for (int64_t i = 0; i < kSide; ++i) {
+          for (int64_t column = 0; column < tile.columns; column += kCacheLine / kSize)
+            __builtin_prefetch(source(row + kSide + i, column));
+        }
+      }
+      for (int64_t next_column = 0; next_column < tile.columns; next_column += kSide) {
+        const int64_t column = std::min(next_column, tile.columns - kSide);
+        transpose_square(source(row, column), tile.from_pitch, target(row, column), tile.to_pitch);
+      }
+    }
+  }
+};
+
+template <class Action>
+void with_transposer(int64_t element_bytes, const Action& action) {
+  if (element_bytes == 1) return action(Transposer<uint8_t>());
+  if (element_bytes == 2) return action(Transposer<uint16_t>());
+  if (element_bytes == 4) return action(Transposer<uint32_t>());
+  action(Transposer<uint64_t>());
+}
+
+}  // namespace
+
+void transpose_matrix(const Transposition& matrix, int64_t element_bytes, const Sink& sink) {
+  with_transposer(element_bytes, [&]<class Chosen>(Chosen) { Chosen::run(matrix, sink); });
+}
+
+void transpose_rows(const void* from, int64_t rows, int64_t columns, int64_t all_rows, int64_t element_bytes,
+                    void* scratch) {
+  const Transposition tile = {static_cast<const std::byte*>(from),
+                              columns * element_bytes,
+                              static_cast<std::byte*>(scratch),
+                              rows * element_bytes,
+                              rows,
+                              columns};
+  with_transposer(element_bytes, [&]<class Chosen>(Chosen) { Chosen::fill_tile(tile, all_rows - rows); });
+}
+
+}  // namespace shardplan::kernels
