@@ -1,6 +1,6 @@
 shardplan_layer(kernels
   SOURCES apply.cc array.cc best.cc contract.cc convert.cc copy.cc floats.cc functions.cc gather.cc lists.cc npy.cc
-          memory.cc rank.cc reduce.cc row_folds.cc scatter.cc sink.cc transpose.cc vectorised.cc window.cc
+          matrix_product.cc memory.cc rank.cc reduce.cc row_folds.cc scatter.cc sink.cc transpose.cc vectorised.cc window.cc
   USES layout parallel
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy)
 # Nothing here reads errno or floating-point flags, and keeping them exact stops loops from vectorising.
@@ -15,3 +15,8 @@ target_compile_definitions(shardplan_kernels PRIVATE
 set_source_files_properties(floats.cc functions.cc reduce.cc row_folds.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 # The processor overlaps the long chains of neighbouring vectors only if their instructions alternate.
 set_property(SOURCE floats.cc APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
+# Of Debian's three builds of OpenBLAS, the serial one is not safe to call from several threads, and the pthread one
+# starts threads with the process. The archive is linked, since the loader may pick any of the three.
+find_library(OPENBLAS_LIBRARY libopenblas.a HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp REQUIRED)
+target_link_libraries(shardplan_kernels PRIVATE ${OPENBLAS_LIBRARY} gomp)

@@ -1,8 +1,11 @@
-// Any contraction is a batch of matrix products, between transpositions.
-#include <Eigen/Core>
+// Any contraction is a batch of matrix products. An operand is copied only if it has the wrong dtype, or if
+// strides cannot describe its matrices.
 #include <algorithm>
 
+#include "common/parallel.h"
 #include "kernels/convert.h"
+#include "kernels/loops.h"
+#include "kernels/matrix_product.h"
 #include "shardplan/kernels/kernels.h"
 
 namespace shardplan::kernels {
@@ -10,79 +13,128 @@ namespace {
 
 using Labels = std::span<const int64_t>;
 
+// A larger product is cut into tiles for the threads to share. The cuts depend on its shape alone, so that
+// its rounding is the same on any number of threads.
+constexpr int64_t kLongestSide = 512;
+// Smaller products go to a thread in runs of about so many multiplications.
+constexpr int64_t kTaskSize = 1 << 22;
+
 bool contains(Labels labels, int64_t label) { return std::ranges::find(labels, label) != labels.end(); }
 
 int64_t position(Labels labels, int64_t label) { return std::ranges::find(labels, label) - labels.begin(); }
 
-// Dimensions that act as one.
+// Dimensions that act as one. None has extent 1.
 struct Group {
   std::vector<int64_t> labels;
   Shape shape;
 
   void add(int64_t label, int64_t extent) {
+    if (extent == 1) return;
     labels.push_back(label);
     shape.push_back(extent);
   }
   int64_t size() const { return element_count(shape); }
 };
 
-Group join(const Group& first, const Group& second, const Group& third) {
-  Group joined;
-  joined.labels.reserve(first.labels.size() + second.labels.size() + third.labels.size());
-  joined.shape.reserve(joined.labels.capacity());
-  for (const Group* group : {&first, &second, &third}) {
-    for (size_t i = 0; i < group->labels.size(); ++i) joined.add(group->labels[i], group->shape[i]);
-  }
-  return joined;
-}
-
-// Transposes and converts. `out` is shaped as its labels say.
-void rearrange(const Array& in, Labels in_labels, Array& out, Labels out_labels) {
-  if (std::ranges::equal(in_labels, out_labels)) return cast(in, out);
-  std::vector<int64_t> order;
-  for (const int64_t label : out_labels) order.push_back(position(in_labels, label));
-  if (in.dtype() == out.dtype()) return transpose(in, order, out);
-  transpose(converted(in, out.dtype()), order, out);
-}
-
-// An array of `dtype` laid out as `wanted`, or nothing if `array` is that already.
-std::optional<Array> stand_in(const Array& array, Labels labels, const Group& wanted, DType dtype) {
-  if (array.dtype() == dtype && std::ranges::equal(labels, wanted.labels)) return std::nullopt;
-  return Array(dtype, wanted.shape);
-}
-
-struct Sizes {
-  int64_t batch;
-  int64_t rows;
-  int64_t depth;
-  int64_t columns;
+// Where an array's matrices lie.
+struct Matrices {
+  Shape batch_strides;
+  MatrixStrides strides;
 };
 
-template <std::floating_point T>
-void multiply(const T* a, const T* b, T* out, const Sizes& n) {
-  using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  Eigen::Map<Matrix>(out, n.rows, n.columns).noalias() =
-      Eigen::Map<const Matrix>(a, n.rows, n.depth) * Eigen::Map<const Matrix>(b, n.depth, n.columns);
-}
-
-void multiply(const uint64_t* a, const uint64_t* b, uint64_t* out, const Sizes n) {
-  for (int64_t row = 0; row < n.rows; ++row, out += n.columns) {
-    std::fill_n(out, n.columns, 0);
-    for (int64_t k = 0; k < n.depth; ++k) {
-      const uint64_t factor = a[row * n.depth + k];
-      for (int64_t column = 0; column < n.columns; ++column)
-        out[column] += factor * b[k * n.columns + column];
+// An operand as a batch of matrices: where it is if it can be, or else in a dense stand-in.
+class Operand {
+ public:
+  Operand(const Array& array, Labels labels, const Group& batch, const Group& rows, const Group& columns,
+          DType dtype)
+      : labels_(labels), own_strides_(row_major_strides(array.shape())) {
+    const std::optional<int64_t> row = stride_of(rows), column = stride_of(columns);
+    if (array.dtype() == dtype && row && column && std::min(*row, *column) <= 1) {
+      matrices_ = {strides_of(batch), {*row, *column}};
+      return;
     }
+    for (const Group* group : {&batch, &rows, &columns}) {
+      for (size_t i = 0; i < group->labels.size(); ++i) dense_.add(group->labels[i], group->shape[i]);
+    }
+    stand_in_.emplace(dtype, dense_.shape);
+    matrices_ = {row_major_strides(dense_.shape), {columns.size(), 1}};
+    matrices_.batch_strides.resize(batch.labels.size());
   }
+
+  const Matrices& matrices() const { return matrices_; }
+
+  const std::byte* read(const Array& array) {
+    if (!stand_in_) return array.bytes();
+    const Shape from = strides_of(dense_), to = row_major_strides(dense_.shape);
+    if (from == to) {
+      convert(array.dtype(), array.bytes(), stand_in_->dtype(), stand_in_->bytes(), array.size());
+    } else {
+      copy_box(viewed_as(array, stand_in_->dtype()).bytes(), from, stand_in_->bytes(), to, dense_.shape,
+               size_of(stand_in_->dtype()));
+    }
+    return stand_in_->bytes();
+  }
+
+  std::byte* room(Array& array) { return stand_in_ ? stand_in_->bytes() : array.bytes(); }
+
+  void write_back(Array& array) const {
+    if (!stand_in_) return;
+    copy_box(viewed_as(*stand_in_, array.dtype()).bytes(), row_major_strides(dense_.shape), array.bytes(),
+             strides_of(dense_), dense_.shape, size_of(array.dtype()));
+  }
+
+ private:
+  Shape strides_of(const Group& group) const {
+    Shape strides;
+    strides.reserve(group.labels.size());
+    for (const int64_t label : group.labels) strides.push_back(own_strides_[position(labels_, label)]);
+    return strides;
+  }
+
+  // The one stride that steps through the group, if there is one. That of an empty group is 0.
+  std::optional<int64_t> stride_of(const Group& group) const {
+    const Shape strides = strides_of(group);
+    for (size_t i = 1; i < strides.size(); ++i) {
+      if (strides[i - 1] != strides[i] * group.shape[i]) return std::nullopt;
+    }
+    return strides.empty() ? 0 : strides.back();
+  }
+
+  Labels labels_;
+  Shape own_strides_;
+  Matrices matrices_;
+  Group dense_;
+  std::optional<Array> stand_in_;
+};
+
+// The side of the fewest even tiles, in whole vectors.
+int64_t tile_side(int64_t extent) {
+  constexpr int64_t kVector = 16;
+  return std::min(extent, ceil_div(ceil_div(extent, ceil_div(extent, kLongestSide)), kVector) * kVector);
 }
 
-void multiply_batch(const Array& a, const Array& b, Array& out, const Sizes& n) {
-  with_compute_type(out.dtype(), [&]<class Compute>() {
-    // Signed integers wrap to the same bits as unsigned ones.
-    using T = std::conditional_t<std::floating_point<Compute>, Compute, uint64_t>;
-    for (int64_t i = 0; i < n.batch; ++i) {
-      multiply(a.data<T>() + i * n.rows * n.depth, b.data<T>() + i * n.depth * n.columns,
-               out.data<T>() + i * n.rows * n.columns, n);
+// Strides in the two operands and the output.
+using BatchLoops = LoopNest<3>;
+
+void multiply_batch(DType dtype, const ProductShape& n, BatchLoops& nest, const std::byte* a,
+                    const std::byte* b, std::byte* out) {
+  const BatchLoops::Loop inner = nest.take_inner();
+  std::vector<BatchLoops::Offsets> origins;
+  nest.for_each([&](const BatchLoops::Offsets& at) { origins.push_back(at); });
+  const int64_t height = tile_side(n.rows), width = tile_side(n.columns), bytes = size_of(dtype);
+  const int64_t down = ceil_div(n.rows, height), across = ceil_div(n.columns, width);
+  const int64_t count = std::ssize(origins) * inner.extent * across * down;
+  parallel_for(count, ceil_div(kTaskSize, height * n.depth * width), [&](int64_t begin, int64_t end) {
+    ProductShape tile = n;
+    for (int64_t index = begin; index < end; ++index) {
+      const int64_t row = index % down * height, column = index / down % across * width,
+                    product = index / down / across;
+      tile.rows = std::min(height, n.rows - row);
+      tile.columns = std::min(width, n.columns - column);
+      BatchLoops::Offsets at = origins[product / inner.extent];
+      BatchLoops::advance(at, inner, product % inner.extent);
+      multiply(dtype, tile, a + (at[0] + row * n.a.row) * bytes, b + (at[1] + column * n.b.column) * bytes,
+               out + (at[2] + row * n.out.row + column * n.out.column) * bytes);
     }
   });
 }
@@ -101,23 +153,23 @@ void contract(const Array& a, Labels a_labels, const Array& b, Labels b_labels, 
     Group& group = !contains(b_labels, label) ? rows : !contains(a_labels, label) ? columns : batch;
     group.add(label, out.shape()[dim]);
   }
-  for (size_t dim = 0; dim < a_labels.size(); ++dim) {
-    if (!contains(out_labels, a_labels[dim])) depth.add(a_labels[dim], a.shape()[dim]);
+  // In the order of the larger operand, which then is less likely to be copied.
+  const Array& larger = a.size() < b.size() ? b : a;
+  const Labels order = a.size() < b.size() ? b_labels : a_labels;
+  for (size_t dim = 0; dim < order.size(); ++dim) {
+    if (!contains(out_labels, order[dim])) depth.add(order[dim], larger.shape()[dim]);
   }
 
   const DType dtype = out.dtype() == DType::kBool ? DType::kUInt64 : compute_dtype(out.dtype());
-  const Group left_dims = join(batch, rows, depth);
-  const Group right_dims = join(batch, depth, columns);
-  const Group product_dims = join(batch, rows, columns);
-  std::optional<Array> left = stand_in(a, a_labels, left_dims, dtype);
-  std::optional<Array> right = stand_in(b, b_labels, right_dims, dtype);
-  std::optional<Array> product = stand_in(out, out_labels, product_dims, dtype);
-
-  if (left) rearrange(a, a_labels, *left, left_dims.labels);
-  if (right) rearrange(b, b_labels, *right, right_dims.labels);
-  multiply_batch(left ? *left : a, right ? *right : b, product ? *product : out,
-                 {batch.size(), rows.size(), depth.size(), columns.size()});
-  if (product) rearrange(*product, product_dims.labels, out, out_labels);
+  Operand left(a, a_labels, batch, rows, depth, dtype), right(b, b_labels, batch, depth, columns, dtype),
+      product(out, out_labels, batch, rows, columns, dtype);
+  const Matrices &x = left.matrices(), &y = right.matrices(), &z = product.matrices();
+  BatchLoops nest;
+  for (size_t dim = batch.shape.size(); dim-- > 0;)
+    nest.add_outer(batch.shape[dim], {x.batch_strides[dim], y.batch_strides[dim], z.batch_strides[dim]});
+  multiply_batch(dtype, {rows.size(), depth.size(), columns.size(), x.strides, y.strides, z.strides}, nest,
+                 left.read(a), right.read(b), product.room(out));
+  product.write_back(out);
 }
 
 }  // namespace shardplan::kernels

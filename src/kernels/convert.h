@@ -10,6 +10,12 @@ void convert(DType from_dtype, const void* from, DType to_dtype, void* to, int64
 
 Array converted(const Array& array, DType dtype);
 
+// The same, without a copy if the array has that dtype already.
+inline Array viewed_as(const Array& array, DType dtype) {
+  if (array.dtype() == dtype) return array.view(array.shape());
+  return converted(array, dtype);
+}
+
 // How many elements a kernel stages at a time: few enough that all its buffers stay in the L1 cache.
 inline constexpr int64_t kChunk = 1024;
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "common/floor_div.h"
+#include "common/parallel.h"
 #include "kernels/convert.h"
 #include "shardplan/kernels/kernels.h"
 
@@ -21,7 +22,7 @@ int64_t tap_count(std::span<const Sweep> sweeps) {
 int64_t position_count(const Array& array) { return element_count(std::span(array.shape()).subspan(2)); }
 
 // Fills `columns`, laid out as [channels, taps, output positions], with one strided copy for each tap. What a
-// tap does not reach is the same for every image, and is left as it is.
+// tap does not reach is left as it is.
 void unfold(const Array& in, int64_t image, std::span<const Sweep> sweeps, bool transposed, const Array& out,
             Array& columns) {
   const Shape in_strides = row_major_strides(in.shape()), out_strides = row_major_strides(out.shape());
@@ -51,8 +52,30 @@ void unfold(const Array& in, int64_t image, std::span<const Sweep> sweeps, bool 
   }
 }
 
-void store(const Array& result, int64_t image, Array& out) {
-  std::copy_n(result.bytes(), result.byte_size(), out.bytes() + image * result.byte_size());
+// Whether each window is just the element at its own position.
+bool is_pointwise(const Array& in, std::span<const Sweep> sweeps, const Array& out) {
+  return std::ranges::equal(std::span(in.shape()).subspan(2), std::span(out.shape()).subspan(2)) &&
+         std::ranges::all_of(sweeps, [](const Sweep& sweep) {
+           return sweep.taps == 1 && sweep.stride == 1 && sweep.shift == 0;
+         });
+}
+
+// One image's columns in this shape. Taps that fall outside it read the merge's identity.
+Array columns_of(const Array& in, int64_t image, std::span<const Sweep> sweeps, bool transposed,
+                 const Array& out, const Shape& shape, Merge merge = Merge::kSum) {
+  if (is_pointwise(in, sweeps, out)) return in.view(shape, image * element_count(shape));
+  Array columns(in.dtype(), shape);
+  fill_identity(merge, columns);
+  unfold(in, image, sweeps, transposed, out, columns);
+  return columns;
+}
+
+// On several threads, if the images' columns are large enough to be worth it.
+void for_each_image(const Array& in, const Shape& columns, const std::function<void(int64_t)>& body) {
+  constexpr int64_t kTaskSize = 1 << 16;
+  parallel_for(in.shape()[0], ceil_div(kTaskSize, element_count(columns)), [&](int64_t begin, int64_t end) {
+    for (int64_t image = begin; image < end; ++image) body(image);
+  });
 }
 
 void multiply_columns(const Array& in, const Array& weights, std::span<const Sweep> sweeps, bool transposed,
@@ -61,32 +84,31 @@ void multiply_columns(const Array& in, const Array& weights, std::span<const Swe
   enum Label : int64_t { kGroup, kIn, kOut, kTap, kPosition };
   const int64_t groups = (transposed ? out : in).shape()[1] / weights.shape()[1];
   const int64_t taps = tap_count(sweeps), positions = position_count(out);
-  Array filters = converted(weights, compute_dtype(weights.dtype()));
+  const Shape read = {groups, in.shape()[1] / groups, taps, positions},
+              written = {groups, out.shape()[1] / groups, positions};
+  // The weights are widened and put in order once, rather than for each image.
+  Array filters = viewed_as(weights, compute_dtype(weights.dtype()));
   filters.reshape({groups, weights.shape()[0] / groups, weights.shape()[1], taps});
-  const Shape filter_labels = transposed ? Shape{kGroup, kIn, kOut, kTap} : Shape{kGroup, kOut, kIn, kTap};
-
-  Array columns(in.dtype(), {groups, in.shape()[1] / groups, taps, positions});
-  Array result(out.dtype(), {groups, out.shape()[1] / groups, positions});
-  fill_identity(Merge::kSum, columns);
-  for (int64_t image = 0; image < in.shape()[0]; ++image) {
-    unfold(in, image, sweeps, transposed, out, columns);
-    contract(filters, filter_labels, columns, Shape{kGroup, kIn, kTap, kPosition},
-             Shape{kGroup, kOut, kPosition}, result);
-    store(result, image, out);
+  if (transposed) {
+    Array swapped(filters.dtype(), {groups, written[1], read[1], taps});
+    transpose(filters, Shape{kGroup, kOut, kIn, kTap}, swapped);
+    filters = std::move(swapped);
   }
+  for_each_image(in, read, [&](int64_t image) {
+    Array result = out.view(written, image * element_count(written));
+    contract(filters, Shape{kGroup, kOut, kIn, kTap}, columns_of(in, image, sweeps, transposed, out, read),
+             Shape{kGroup, kIn, kTap, kPosition}, Shape{kGroup, kOut, kPosition}, result);
+  });
 }
 
 void reduce_columns(Merge merge, const Array& in, std::span<const Sweep> sweeps, bool transposed,
                     Array& out) {
   if (in.size() == 0 || out.size() == 0) return fill_identity(merge, out);
-  Array columns(in.dtype(), {in.shape()[1], tap_count(sweeps), position_count(out)});
-  Array result(out.dtype(), {in.shape()[1], 1, position_count(out)});
-  fill_identity(merge, columns);
-  for (int64_t image = 0; image < in.shape()[0]; ++image) {
-    unfold(in, image, sweeps, transposed, out, columns);
-    reduce(merge, columns, result);
-    store(result, image, out);
-  }
+  const Shape read = {in.shape()[1], tap_count(sweeps), position_count(out)}, written = {read[0], 1, read[2]};
+  for_each_image(in, read, [&](int64_t image) {
+    Array result = out.view(written, image * element_count(written));
+    reduce(merge, columns_of(in, image, sweeps, transposed, out, read, merge), result);
+  });
 }
 
 // As [taps, output positions], the position in one plane of `in` that each tap reads, or else a negative
@@ -125,15 +147,14 @@ void convolve_gradient(const Array& in, const Array& gradient, std::span<const S
   enum Label : int64_t { kGroup, kOut, kRead, kPosition };
   const int64_t groups = in.shape()[1] / out.shape()[1], positions = position_count(gradient);
   const Shape planes = {groups, out.shape()[0] / groups, positions};
-  Array columns(in.dtype(), {groups, out.size() / out.shape()[0], positions});
+  const Shape read = {groups, out.size() / out.shape()[0], positions};
   Array total(compute_dtype(out.dtype()), out.shape());
-  Array part(total.dtype(), {groups, planes[1], columns.shape()[1]});
-  fill_identity(Merge::kSum, columns);
+  Array part(total.dtype(), {groups, planes[1], read[1]});
   fill_identity(Merge::kSum, total);
   for (int64_t image = 0; image < in.shape()[0]; ++image) {
-    unfold(in, image, sweeps, false, gradient, columns);
-    contract(gradient.view(planes, image * element_count(planes)), Shape{kGroup, kOut, kPosition}, columns,
-             Shape{kGroup, kRead, kPosition}, Shape{kGroup, kOut, kRead}, part);
+    contract(gradient.view(planes, image * element_count(planes)), Shape{kGroup, kOut, kPosition},
+             columns_of(in, image, sweeps, false, gradient, read), Shape{kGroup, kRead, kPosition},
+             Shape{kGroup, kOut, kRead}, part);
     merge_into(Merge::kSum, total.dtype(), part.bytes(), total.bytes(), total.size());
   }
   cast(total, out);

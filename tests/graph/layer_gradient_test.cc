@@ -156,6 +156,16 @@ TEST(AttentionGradient, AddsUpOverAFewQueriesAtATime) {
                     "AttentionGradient");
 }
 
+TEST(AttentionGradient, AddsUpOverAFewHeadsAtATime) {
+  // The biases lack the batch, the heads or both, and the last block of heads is short.
+  for (const char* bias : {"1,10,70,50", "3,1,1,50", "50"}) {
+    expect_as_written(
+        spec(fmt::format("q:float64:3,10,70,2 k:float64:3,5,50,2 v:float64:3,5,50,3 m:float64:{}", bias),
+             {node("Attention", "q k v m", "y", attrs(R"("is_causal": 1)"))}),
+        "AttentionGradient");
+  }
+}
+
 TEST(AttentionGradient, IsFiveProductsAndSplitsAsTheForwardPassDoes) {
   const Graph graph = rewritten(parse_spec(attention("", R"("is_causal": 1)")));
   const Differentiated all(graph), values(graph, {"v"});

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "kernels/arrays.h"
 
 namespace shardplan::kernels {
@@ -184,6 +186,40 @@ TEST(Contract, MatchesAPlainLoop) {
     expect_contraction({30, 20}, {{{0, 1}, {0}, {1}}}, dtype);
     expect_contraction({3, 4}, {{{0}, {1}, {1, 0}}}, dtype);
     expect_contraction({}, {}, dtype);
+  }
+}
+
+TEST(Contract, TakesOperandsInEveryOrder) {
+  // Labels 0 to 3 are a batch, rows, depth and columns.
+  for (const Shape& extents :
+       {Shape{2, 5, 6, 7}, {2, 1, 9, 11}, {2, 11, 9, 1}, {2, 9, 1, 11}, {2, 1, 70, 1}}) {
+    std::array<Integers, 3> labels = {{{0, 1, 2}, {0, 2, 3}, {0, 1, 3}}};
+    do {
+      expect_contraction(extents, labels, kFloat32);
+    } while (
+        std::ranges::any_of(labels, [](Integers& own) { return std::ranges::next_permutation(own).found; }));
+  }
+}
+
+TEST(Contract, CutsLargeProductsIntoTiles) {
+  for (const DType dtype : {kFloat32, kFloat64, kInt64}) {
+    expect_contraction({513, 2, 530}, {{{0, 1}, {2, 1}, {0, 2}}}, dtype);
+    expect_contraction({1025, 3, 2, 2}, {{{3, 1, 0}, {1, 3, 2}, {2, 3, 0}}}, dtype);
+  }
+}
+
+TEST(Contract, RunsOnSeveralThreadsAtOnce) {
+  const auto product = [](const Array& a) {
+    Array out(kFloat32, a.shape());
+    contract(a, Integers{0, 1}, a, Integers{2, 1}, Integers{0, 2}, out);
+    return out.to_doubles();
+  };
+  std::vector<std::jthread> threads;
+  for (const int64_t side : {120, 121, 122, 123}) {
+    const Array a = random_integers(kFloat32, {side, side}, -3, 3);
+    threads.emplace_back([product, expected = product(a), a = a.clone()] {
+      for (int round = 0; round < 300; ++round) ASSERT_TRUE(product(a) == expected);
+    });
   }
 }
 

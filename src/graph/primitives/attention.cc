@@ -1,13 +1,16 @@
 // Attention as one primitive: the steps from the product of queries and keys, through masks and the softmax,
 // to the product with the values. They are the very steps that were written out, so any scale, bias or mask
-// works. They run on a few queries at a time, and no scores or masks are stored.
+// works. They run on a few heads or queries at a time, and no scores or masks are stored.
 //
 // AttentionGradient has the same equation and inputs, and the output's gradient as a last input. It computes
 // the scores anew, and gives the gradients of the inputs that "wanted" lists.
 //
 // The keys and the width of a head stay whole. Batch, heads and queries may be split.
 #include <algorithm>
+#include <numeric>
 
+#include "common/parallel.h"
+#include "graph/primitives/blocks.h"
 #include "graph/primitives/steps.h"
 
 namespace shardplan::primitives {
@@ -15,8 +18,12 @@ namespace {
 
 using Kind = Steps::Kind;
 
-// The most scores that the kernel holds at once, where one query's are no more.
+// Heads are taken a few at a time, so that their scores stay in the cache.
+constexpr int64_t kScoresInCache = 1 << 14;
+// One head's queries are cut only beyond this, since products of few rows are slow.
 constexpr int64_t kScoresAtOnce = 1 << 18;
+// A thread takes about so many scores at a time.
+constexpr int64_t kScoresInARun = 1 << 17;
 
 bool is_gradient(const NodeView& view) { return view.node.primitive == &kAttentionGradient; }
 
@@ -77,75 +84,112 @@ class Runner {
         steps_(steps_of(call, equation_)),
         needed_(steps_.needed()),
         sizes_(equation_, call.sharding, call.position),
-        part_(sizes_),
         all_(list_of((LabelSet{1} << equation_.sizes.size()) - 1)),
-        sums_(call.out.size()) {}
-
-  void run() {
-    LabelSet scores = 0;
+        blocks_{sizes_.of(all_), sizes_.of(all_)},
+        depends_(steps_.size()),
+        sums_(call.out.size()) {
     for (const int value : needed_) {
       const Steps::Step& step = steps_[value];
-      if (step.kind != Kind::kInput && sizes_.count(step.labels) > sizes_.count(scores)) scores = step.labels;
+      depends_[value] = step.labels;
+      for (const int argument : step.arguments) depends_[value] |= depends_[argument];
+      if (step.kind != Kind::kInput && sizes_.count(step.labels) > sizes_.count(scores_))
+        scores_ = step.labels;
     }
-    const Shape choices = list_of(scores & Equation::labels_in(equation_.output));
-    if (choices.empty()) return run_part();
-    label_ = std::ranges::max(choices, {}, [&](int64_t choice) { return sizes_[choice]; });
-    const int64_t step = std::max<int64_t>(1, kScoresAtOnce / (sizes_.count(scores) / sizes_[label_]));
-    for (; first_ < sizes_[label_]; first_ += step) {
-      part_[label_] = std::min(step, sizes_[label_] - first_);
-      run_part();
+  }
+
+  void run() {
+    const LabelSet cut = cut_labels();
+    // Blocks that add to the same part of an output run on one thread, in order.
+    Blocks apart = blocks_;
+    for (size_t output = 0; output < sums_.size(); ++output) {
+      const LabelSet labels = labels_of(output);
+      if ((cut & ~labels) == 0) continue;
+      for (const int64_t label : list_of(cut & ~labels)) apart.most[label] = apart.whole[label];
+      sums_[output] = Array(DType::kFloat64, only(labels, blocks_.whole));
+      kernels::fill_identity(Merge::kSum, sums_[output]);
+    }
+    const int64_t run = ceil_div(kScoresInARun, element_count(only(scores_, apart.most)));
+    parallel_for(apart.count(), run, [&](int64_t begin, int64_t end) {
+      Part part{std::vector<Array>(steps_.size())};
+      for (int64_t index = begin; index < end; ++index) run_blocks_in(apart[index], part);
+    });
+    for (size_t output = 0; output < sums_.size(); ++output) {
+      if (sums_[output].size() == 0) continue;
+      Array narrow(call_.out[output]->dtype(), sums_[output].shape());
+      kernels::cast(sums_[output], narrow);
+      store(narrow, Shape(all_.size()), output);
     }
   }
 
  private:
-  Shape shape_of(LabelSet labels) const {
-    Shape shape = part_.of(all_);
-    for (const int64_t label : all_) shape[label] = (labels >> label & 1) != 0 ? shape[label] : 1;
+  // The values of the block that ran last.
+  struct Part {
+    std::vector<Array> values;
+    std::optional<Block> block;
+  };
+
+  static Shape only(LabelSet labels, Shape shape) {
+    for (size_t label = 0; label < shape.size(); ++label)
+      shape[label] = (labels >> label & 1) != 0 ? shape[label] : 1;
     return shape;
   }
 
-  // In bytes, where the part starts in an operand.
-  int64_t offset(const Shape& strides, DType dtype) const {
-    return first_ == 0 ? 0 : first_ * strides[label_] * size_of(dtype);
+  static int64_t offset(const Shape& first, const Shape& strides, DType dtype) {
+    return std::inner_product(first.begin(), first.end(), strides.begin(), int64_t{0}) * size_of(dtype);
   }
 
-  void load(int input, Array& part) const {
+  LabelSet labels_of(size_t output) const { return steps_[steps_.results()[output]].labels; }
+
+  // Sizes the blocks. Labels along which the products are independent are cut first.
+  LabelSet cut_labels() {
+    const LabelSet choices = scores_ & Equation::labels_in(equation_.output);
+    LabelSet heads = choices, cut = 0;
+    for (const int value : needed_) {
+      if (steps_[value].kind != Kind::kContract) continue;
+      for (const int argument : steps_[value].arguments) heads &= steps_[argument].labels;
+    }
+    for (const auto& [labels, limit] :
+         {std::pair(heads, kScoresInCache), {choices & ~heads, kScoresAtOnce}}) {
+      for (const int64_t label : list_of(labels)) {
+        int64_t& most = blocks_.most[label];
+        most = std::clamp<int64_t>(limit / (element_count(only(scores_, blocks_.most)) / most), 1, most);
+        if (blocks_.cuts(label)) cut |= LabelSet{1} << label;
+      }
+    }
+    return cut;
+  }
+
+  void load(int input, const Shape& first, Array& part) const {
     const Shape strides = sizes_.strides(list_of(signature_.inputs[input]), all_);
-    kernels::copy_box(call_.in[input]->bytes() + offset(strides, part.dtype()), strides, part.bytes(),
+    kernels::copy_box(call_.in[input]->bytes() + offset(first, strides, part.dtype()), strides, part.bytes(),
                       row_major_strides(part.shape()), part.shape(), size_of(part.dtype()));
   }
 
-  void store(const Array& part, size_t output) const {
+  void store(const Array& part, const Shape& first, size_t output) const {
     const Shape strides = sizes_.strides(list_of(signature_.outputs[output]), all_);
     kernels::copy_box(part.bytes(), row_major_strides(part.shape()),
-                      call_.out[output]->bytes() + offset(strides, part.dtype()), strides, part.shape(),
-                      size_of(part.dtype()));
+                      call_.out[output]->bytes() + offset(first, strides, part.dtype()), strides,
+                      part.shape(), size_of(part.dtype()));
   }
 
-  // For an output that every part adds to. The sum is wide, so that many parts lose no more than one.
-  void add_to_sum(const Array& part, size_t output) {
-    Array wide(DType::kFloat64, part.shape());
+  // For an output that several blocks add to. The sum is wide, so that many lose no more than one.
+  void add_to_sum(const Array& part, const Shape& first, size_t output) {
+    constexpr DType kWide = DType::kFloat64;
+    const Shape strides = sizes_.strides(list_of(labels_of(output)), all_),
+                dense = row_major_strides(part.shape());
+    std::byte* sum = sums_[output].bytes() + offset(first, strides, kWide);
+    Array before(kWide, part.shape()), wide(kWide, part.shape());
+    kernels::copy_box(sum, strides, before.bytes(), dense, part.shape(), size_of(kWide));
     kernels::cast(part, wide);
-    Array& sum = sums_[output];
-    if (first_ > 0) kernels::merge_into(Merge::kSum, wide.dtype(), sum.bytes(), wide.bytes(), wide.size());
-    sum = std::move(wide);
-    if (first_ + part_.of({label_})[0] < sizes_.of({label_})[0]) return;
-    Array narrow(part.dtype(), part.shape());
-    kernels::cast(sum, narrow);
-    store(narrow, output);
+    kernels::merge_into(Merge::kSum, kWide, before.bytes(), wide.bytes(), wide.size());
+    kernels::copy_box(wide.bytes(), dense, sum, strides, part.shape(), size_of(kWide));
   }
 
-  void contract(const Steps::Step& step, const Array& left, const Array& right, Array& out) const {
-    const Shape a = list_of(steps_[step.arguments[0]].labels), b = list_of(steps_[step.arguments[1]].labels),
-                kept = list_of(step.labels);
-    const Reshaped result(out, part_.of(kept));
-    kernels::contract(left.view(part_.of(a)), a, right.view(part_.of(b)), b, kept, out);
-  }
-
-  void compute(const Steps::Step& step, const std::vector<const Array*>& in, Array& out) const {
+  void compute(const Steps::Step& step, const std::vector<const Array*>& in, const Block& block,
+               Array& out) const {
     switch (step.kind) {
       case Kind::kInput:
-        return load(step.input, out);
+        return load(step.input, block.first, out);
       case Kind::kConstant:
         return kernels::cast(Array::of(step.dtype, out.shape(), {step.constant}), out);
       case Kind::kApply:
@@ -161,22 +205,48 @@ class Runner {
     }
   }
 
-  void run_part() {
-    std::vector<Array> values(steps_.size());
-    for (const int value : needed_) {
-      const Steps::Step& step = steps_[value];
-      std::vector<const Array*> in;
-      in.reserve(step.arguments.size());
-      for (const int argument : step.arguments) in.push_back(&values[argument]);
-      values[value] = Array(step.dtype, shape_of(step.labels));
-      compute(step, in, values[value]);
+  void contract(const Steps::Step& step, const Array& left, const Array& right, Array& out) const {
+    const auto squeezed = [](const Array& array, const Shape& labels) -> Array {
+      Shape shape = labels;
+      for (int64_t& entry : shape) entry = array.shape()[entry];
+      return array.view(std::move(shape));
+    };
+    const Shape a = list_of(steps_[step.arguments[0]].labels), b = list_of(steps_[step.arguments[1]].labels),
+                kept = list_of(step.labels);
+    Array result = squeezed(out, kept);
+    kernels::contract(squeezed(left, a), a, squeezed(right, b), b, kept, result);
+  }
+
+  // What is the same as for the last block stays, as a mask does from head to head.
+  void move_to(const Block& block, Part& part) const {
+    LabelSet moved = 0;
+    for (const int64_t label : all_) {
+      if (part.block && part.block->first[label] != block.first[label]) moved |= LabelSet{1} << label;
     }
-    for (size_t output = 0; output < call_.out.size(); ++output) {
-      const int result = steps_.results()[output];
-      if (label_ < 0 || (steps_[result].labels >> label_ & 1) != 0) {
-        store(values[result], output);
-      } else {
-        add_to_sum(values[result], output);
+    std::vector<const Array*> in;
+    for (const int value : needed_) {
+      if (part.block && (depends_[value] & moved) == 0) continue;
+      const Steps::Step& step = steps_[value];
+      in.clear();
+      for (const int argument : step.arguments) in.push_back(&part.values[argument]);
+      Array& out = part.values[value];
+      if (Shape shape = only(step.labels, block.shape); shape != out.shape())
+        out = Array(step.dtype, std::move(shape));
+      compute(step, in, block, out);
+    }
+    part.block = block;
+  }
+
+  void run_blocks_in(const Block& outer, Part& part) {
+    const Blocks blocks{outer.shape, blocks_.most};
+    for (int64_t index = 0; index < blocks.count(); ++index) {
+      Block block = blocks[index];
+      for (const int64_t label : all_) block.first[label] += outer.first[label];
+      move_to(block, part);
+      for (size_t output = 0; output < sums_.size(); ++output) {
+        const Array& result = part.values[steps_.results()[output]];
+        sums_[output].size() == 0 ? store(result, block.first, output)
+                                  : add_to_sum(result, block.first, output);
       }
     }
   }
@@ -187,12 +257,11 @@ class Runner {
   Steps steps_;
   std::vector<int> needed_;
   LocalSizes sizes_;
-  LocalSizes part_;
   Shape all_;
-  std::vector<Array> sums_;
-  // The part starts at `first_` along this label, if there is one.
-  int64_t label_ = -1;
-  int64_t first_ = 0;
+  Blocks blocks_;
+  LabelSet scores_ = 0;
+  std::vector<LabelSet> depends_;  // By value: its labels, and those of all that it is made from.
+  std::vector<Array> sums_;        // By output. Empty unless several blocks add to it.
 };
 
 void kernel(const Call& call) {

@@ -1,11 +1,13 @@
 // A chain of element-wise steps as one kernel, which reads its inputs and writes its outputs once. It may end
 // in a reduction, which is then its only output.
 #include <algorithm>
-#include <cstring>
 
+#include "common/parallel.h"
 #include "graph/primitives/all.h"
+#include "graph/primitives/blocks.h"
 #include "graph/primitives/chain.h"
 #include "graph/primitives/elementwise.h"
+#include "kernels/convert.h"
 
 namespace shardplan::primitives {
 namespace {
@@ -15,6 +17,8 @@ using Steps = std::vector<Chain::Step>;
 
 // The values of a few steps on a block of so many elements fit in the cache.
 constexpr int64_t kBlockElements = 1 << 13;
+// A thread takes so many blocks at a time, and uses the same buffers for them all.
+constexpr int64_t kBlocksInARun = 16;
 
 bool reduces(const NodeView& view) { return view.attributes().has("merge"); }
 
@@ -100,51 +104,34 @@ std::vector<Signature> signature_of(const NodeView& view) {
   return {std::move(signature)};
 }
 
-// A box that is one stretch of memory in every array that broadcasts to the whole: single indices, then a
-// range, then whole dimensions.
-class Block {
- public:
-  explicit Block(const Shape& whole) : whole_(whole), first_(whole.size()), most_(whole.size()) {
-    int64_t room = kBlockElements;
-    for (size_t dim = whole.size(); dim-- > 0;) {
-      most_[dim] = std::clamp<int64_t>(whole[dim], 1, room);
-      room = most_[dim] < whole[dim] ? 1 : room / most_[dim];
-    }
+// Each is one stretch of memory in every array that broadcasts to the whole: single indices, then a range,
+// then whole dimensions.
+Blocks blocks_of(const Shape& whole) {
+  Shape most(whole.size());
+  int64_t room = kBlockElements;
+  for (size_t dim = whole.size(); dim-- > 0;) {
+    most[dim] = std::clamp<int64_t>(whole[dim], 1, room);
+    room = most[dim] < whole[dim] ? 1 : room / most[dim];
   }
+  return {whole, std::move(most)};
+}
 
-  bool cuts(size_t dim) const { return most_[dim] < whole_[dim]; }
-
-  // Returns false after the last one.
-  bool advance() {
-    for (size_t dim = whole_.size(); dim-- > 0;) {
-      if ((first_[dim] += most_[dim]) < whole_[dim]) return true;
-      first_[dim] = 0;
-    }
-    return false;
+Array part_of(const Array& array, const Block& block) {
+  Shape shape = array.shape();
+  int64_t start = 0;
+  for (size_t own = 0, dim = block.shape.size() - shape.size(); own < shape.size(); ++own, ++dim) {
+    if (shape[own] == 1) continue;
+    start = start * shape[own] + block.first[dim];
+    shape[own] = block.shape[dim];
   }
+  return array.view(std::move(shape), start);
+}
 
-  // The shape of an array's part, and the element at which it starts.
-  std::pair<Shape, int64_t> within(const Array& array) const {
-    Shape shape = array.shape();
-    int64_t start = 0;
-    for (size_t own = 0, dim = whole_.size() - shape.size(); own < shape.size(); ++own, ++dim) {
-      if (shape[own] == 1) continue;
-      start = start * shape[own] + first_[dim];
-      shape[own] = std::min(most_[dim], whole_[dim] - first_[dim]);
-    }
-    return {std::move(shape), start};
-  }
-
- private:
-  Shape whole_;
-  Shape first_;
-  Shape most_;
-};
-
-Array converted(const Array& array, DType dtype) {
-  Array result(dtype, array.shape());
-  kernels::cast(array, result);
-  return result;
+Shape shape_of(const std::vector<const Array*>& operands) {
+  std::vector<Shape> shapes;
+  shapes.reserve(operands.size());
+  for (const Array* operand : operands) shapes.push_back(operand->shape());
+  return broadcast(shapes);
 }
 
 class Runner {
@@ -154,83 +141,97 @@ class Runner {
         steps_(Chain::steps_of(call.attributes())),
         dtypes_(dtypes_of(call, steps_)),
         results_(call.attributes().integers("results")),
-        whole_(shape_of(call.in)),
-        block_(whole_) {}
-
-  void write_outputs() {
-    for (bool more = element_count(whole_) > 0; more; more = block_.advance()) {
-      const std::vector<Array> values = run_steps();
-      for (size_t i = 0; i < results_.size(); ++i) {
-        Array& out = *call_.out[i];
-        const Array& part = values[results_[i]];
-        std::memcpy(out.bytes() + block_.within(out).second * size_of(out.dtype()), part.bytes(),
-                    part.byte_size());
-      }
+        blocks_(blocks_of(shape_of(call.in))),
+        functions_(steps_.size()),
+        homes_(steps_.size()) {
+    size_t input = 0;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (steps_[i].kind == Kind::kInput) homes_[i] = call.in[input++];
+      if (steps_[i].kind == Kind::kApply) functions_[i] = kernels::find_function(steps_[i].function);
     }
   }
 
-  void reduce() {
+  void write_outputs() {
+    for (size_t i = 0; i < results_.size(); ++i) {
+      if (!steps_[results_[i]].arguments.empty()) homes_[results_[i]] = call_.out[i];
+    }
+    for_each_block(kBlocksInARun, [&](const Block& block, const std::vector<Array>& values) {
+      for (size_t i = 0; i < results_.size(); ++i) {
+        if (homes_[results_[i]] == call_.out[i]) continue;
+        Array part = part_of(*call_.out[i], block);
+        kernels::cast(values[results_[i]], part);
+      }
+    });
+  }
+
+  void reduce() const {
     const Merge merge = parse_merge(call_.attributes().text("merge"));
     Array& out = *call_.out[0];
-    Shape kept = whole_;
-    DType dtype = out.dtype();
+    Shape kept = blocks_.whole;
+    bool blocks_share_totals = element_count(kept) == 0;
     for (const int64_t axis : call_.attributes().integers("axes")) {
       const int dim = normalize_axis(axis, kept.size());
       kept[dim] = 1;
-      // The blocks' totals must not each be rounded.
-      if (block_.cuts(dim) && is_float(dtype)) dtype = DType::kFloat64;
+      blocks_share_totals |= blocks_.cuts(dim);
     }
+    if (!blocks_share_totals) {
+      const Reshaped with_all_dimensions(out, kept);
+      return for_each_block(kBlocksInARun, [&](const Block& block, const std::vector<Array>& values) {
+        Array part = part_of(out, block);
+        kernels::reduce(merge, values[results_[0]], part);
+      });
+    }
+    // The blocks' totals must not each be rounded, and one thread adds them up in order.
+    const DType dtype = is_float(out.dtype()) ? DType::kFloat64 : out.dtype();
     Array total(dtype, kept);
     kernels::fill_identity(merge, total);
-    for (bool more = element_count(whole_) > 0; more; more = block_.advance()) {
-      const auto [shape, start] = block_.within(total);
-      Array part(dtype, shape);
-      kernels::reduce(merge, converted(run_steps()[results_[0]], dtype), part);
-      kernels::merge_into(merge, dtype, part.bytes(), total.bytes() + start * size_of(dtype), part.size());
-    }
+    for_each_block(blocks_.count() + 1, [&](const Block& block, const std::vector<Array>& values) {
+      Array into = part_of(total, block), part(dtype, into.shape());
+      kernels::reduce(merge, kernels::viewed_as(values[results_[0]], dtype), part);
+      kernels::merge_into(merge, dtype, part.bytes(), into.bytes(), part.size());
+    });
     kernels::cast(total, out);
   }
 
  private:
-  static Shape shape_of(const std::vector<const Array*>& operands) {
-    std::vector<Shape> shapes;
-    shapes.reserve(operands.size());
-    for (const Array* operand : operands) shapes.push_back(operand->shape());
-    return broadcast(shapes);
+  template <class Finish>
+  void for_each_block(int64_t run, const Finish& finish) const {
+    parallel_for(blocks_.count(), run, [&](int64_t begin, int64_t end) {
+      std::vector<Array> values(steps_.size());
+      std::optional<Shape> last;
+      for (int64_t index = begin; index < end; ++index) {
+        const Block block = blocks_[index];
+        run_steps(block, last != block.shape, values);
+        finish(block, values);
+        last = block.shape;
+      }
+    });
   }
 
-  // The inputs are copied, so an output may take over the buffer of one.
-  std::vector<Array> run_steps() const {
-    std::vector<Array> values;
-    values.reserve(steps_.size());
-    size_t input = 0;
-    for (const Chain::Step& step : steps_) {
-      if (step.kind == Kind::kInput) {
-        const Array& array = *call_.in[input++];
-        const auto [shape, start] = block_.within(array);
-        values.push_back(array.view(shape, start).clone());
-      } else if (step.kind == Kind::kConstant) {
-        values.push_back(step.constant());
-      } else if (step.kind == Kind::kCast) {
-        values.push_back(converted(values[step.arguments[0]], step.dtype));
-      } else {
-        std::vector<const Array*> operands;
-        operands.reserve(step.arguments.size());
-        for (const int argument : step.arguments) operands.push_back(&values[argument]);
-        Array out(dtypes_[values.size()], shape_of(operands));
-        kernels::apply(*kernels::find_function(step.function), operands, out);
-        values.push_back(std::move(out));
+  void run_steps(const Block& block, bool is_new_shape, std::vector<Array>& values) const {
+    std::vector<const Array*> operands;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      const Chain::Step& step = steps_[i];
+      operands.clear();
+      for (const int argument : step.arguments) operands.push_back(&values[argument]);
+      if (homes_[i] != nullptr) {
+        values[i] = part_of(*homes_[i], block);
+      } else if (is_new_shape) {
+        values[i] = step.kind == Kind::kConstant ? step.constant() : Array(dtypes_[i], shape_of(operands));
       }
+      if (step.kind == Kind::kCast) kernels::cast(*operands[0], values[i]);
+      if (step.kind == Kind::kApply) kernels::apply(*functions_[i], operands, values[i]);
     }
-    return values;
   }
 
   const Call& call_;
   Steps steps_;
   std::vector<DType> dtypes_;
   std::vector<int64_t> results_;
-  Shape whole_;
-  Block block_;
+  Blocks blocks_;
+  // By step.
+  std::vector<const kernels::Function*> functions_;
+  std::vector<const Array*> homes_;  // The input or output in which its value lies, if any.
 };
 
 void kernel(const Call& call) {
