@@ -3,6 +3,8 @@
 #include "shardplan/graph/fuse.h"
 
 #include <algorithm>
+#include <array>
+#include <functional>
 
 #include "graph/copier.h"
 #include "graph/primitives/all.h"
@@ -26,12 +28,21 @@ void insert(TensorSet& set, std::span<const TensorId> ids) {
   }
 }
 
+// Whether a pending sum passes through some steps.
+enum class Passes : uint8_t {
+  kAlways,
+  kUnlessFused,  // A constant is added, or a constant tensor scales it.
+  kNever,
+};
+
 // The tensors that a kernel computes, and the stored ones that it starts from.
 struct Expression {
   TensorSet values;
   TensorSet leaves;
+  Passes passes = Passes::kAlways;
 
   void add(const Expression& other) {
+    passes = std::max(passes, other.passes);
     insert(values, other.values);
     insert(leaves, other.leaves);
   }
@@ -45,14 +56,24 @@ enum class Part : uint8_t {
   kReduction,
 };
 
+// Whether a pin may leave a reduction pending.
+bool pins_sums(const Graph& graph) {
+  return std::ranges::any_of(graph.pins,
+                             [](const Pin& pin) { return pin.layout.find('+') != std::string::npos; });
+}
+
+// How far a kernel may reach.
+enum class Reach : uint8_t { kOp, kLayer, kAnywhere };
+
 class Fuser {
  public:
-  Fuser(const Graph& graph, std::vector<bool> kept, bool eager)
+  Fuser(const Graph& graph, std::vector<bool> kept, Reach reach)
       : graph_(graph),
         nodes_(graph.nodes()),
-        eager_(eager),
+        reach_(reach),
         stays_(std::move(kept)),
         inlined_(stays_.size()),
+        may_be_pending_(pins_sums(graph) ? stays_ : std::vector<bool>(stays_.size())),
         readers_(stays_.size()),
         last_use_(stays_.size()),
         host_(nodes_.size()),
@@ -71,6 +92,7 @@ class Fuser {
   Rewritten run() {
     classify();
     find_sums();
+    find_pending();
     choose_inlined();
     join_kernels();
     return build();
@@ -98,12 +120,21 @@ class Fuser {
     return node.primitive == &kReshape && graph_[node.inputs[0]].shape == graph_[node.outputs[0]].shape;
   }
 
+  // A view is free as it is, and an error must name the op that divided by zero.
+  bool stands_alone(const Node& node) const {
+    if (reach_ != Reach::kAnywhere) return false;
+    if (node.primitive != &kApply) return is_identity(node);
+    constexpr std::array<std::string_view, 4> kDividing = {"Div", "Mod", "FMod", "Pow"};
+    return !is_float(graph_[node.outputs[0]].dtype()) &&
+           std::ranges::count(kDividing, node.attributes.text("function")) > 0;
+  }
+
   bool may_share_kernel(int a, int b) const {
     const Op &first = op_of(a), &second = op_of(b);
     if (first.pass != second.pass || first.layer != second.layer || domain_of(a) != domain_of(b))
       return false;
     // An op's backward kernel also remakes the op's insides.
-    return (!eager_ && first.layer >= 0) || &first == &second ||
+    return reach_ == Reach::kAnywhere || (reach_ == Reach::kLayer && first.layer >= 0) || &first == &second ||
            (first.pass == Pass::kBackward && first.name == second.name);
   }
 
@@ -138,7 +169,7 @@ class Fuser {
       }
       Part& part = parts_[index];
       // A view that nothing reads is there to hold its input.
-      if (has_strategy(index) || (is_identity(node) && !is_read[node.outputs[0]]) ||
+      if (has_strategy(index) || stands_alone(node) || (is_identity(node) && !is_read[node.outputs[0]]) ||
           std::ranges::all_of(inputs_[index], [&](TensorId id) { return is_literal(id); })) {
         part = Part::kOpaque;
       } else if (is_identity(node) && !stays_[node.outputs[0]] && !has_pin[node.outputs[0]]) {
@@ -184,6 +215,59 @@ class Fuser {
     }
   }
 
+  void find_pending() {
+    for (int index = 0; index < std::ssize(nodes_); ++index) {
+      const Signature& signature = nodes_[index].signatures.front();
+      bool pending = std::ranges::any_of(signature.factors, [](const Factor& factor) {
+        return factor.kind == FactorKind::kReduced || factor.kind == FactorKind::kLookedUp;
+      });
+      for (const std::vector<int>& group : signature.linear_groups) {
+        for (const int operand : group) pending = pending || may_be_pending_[inputs_[index][operand]];
+      }
+      for (const TensorId id : nodes_[index].outputs) may_be_pending_[id] = may_be_pending_[id] || pending;
+    }
+  }
+
+  Passes passes_through(int node) const {
+    const Signature& signature = nodes_[node].signatures.front();
+    if (signature.linear_groups.empty() || signature.merge != Merge::kSum) return Passes::kNever;
+    for (int operand = 0; operand < std::ssize(inputs_[node]); ++operand) {
+      if (is_literal(inputs_[node][operand]) == (std::ranges::count(signature.linear_groups[0], operand) > 0))
+        return Passes::kUnlessFused;
+    }
+    return Passes::kAlways;
+  }
+
+  // Whether a reader that took a node in would have to finish sums that it could otherwise leave pending.
+  bool blocks_sums(int node, int reader) const {
+    const Expression& kernel = kernels_[node];
+    const auto may_be_pending = [&](TensorId id) -> bool { return may_be_pending_[id]; };
+    if (std::max(kernel.passes, passes_through(reader)) == Passes::kAlways) return false;
+    if (kernel.passes != Passes::kNever && may_be_pending(result_of(node))) {
+      const bool fusing_stops_it = std::max(kernel.passes, passes_through(reader)) == Passes::kUnlessFused;
+      if (fusing_stops_it || std::ranges::count_if(kernel.leaves, may_be_pending) > 1) return true;
+    }
+    return passes_through(reader) != Passes::kNever && std::ranges::any_of(inputs_[reader], [&](TensorId id) {
+             return may_be_pending(id) && !contains(kernel.values, id) && !contains(kernel.leaves, id);
+           });
+  }
+
+  // Whether a node's result may be the cheapest place to change layouts. It is not if one tensor that is no
+  // larger, just before it or just after it, would do as well.
+  bool is_waist(int node) const {
+    const TensorId id = result_of(node);
+    const std::vector<int>& readers = readers_[id];
+    if (std::ranges::any_of(readers, [&](int reader) { return blocks_sums(node, reader); })) return true;
+    const auto is_rival = [&](TensorId other) {
+      return other != id && !is_literal(other) && count_of(other) >= count_of(id);
+    };
+    TensorSet before = kernels_[node].leaves;
+    std::erase_if(before, std::not_fn(is_rival));
+    if (before.empty() || (before.size() == 1 && bytes_of(before[0]) <= bytes_of(id))) return false;
+    return readers.size() > 1 || bytes_of(result_of(readers[0])) > bytes_of(id) ||
+           std::ranges::any_of(inputs_[readers[0]], is_rival);
+  }
+
   bool should_inline(int node) const {
     const TensorId id = result_of(node);
     const std::vector<int>& readers = readers_[id];
@@ -195,6 +279,7 @@ class Fuser {
     if (stays_[id] || readers.empty() || kernels_[node].values.size() >= kMostSteps ||
         !std::ranges::all_of(readers, takes_it))
       return false;
+    if (reach_ == Reach::kAnywhere && is_waist(node)) return false;
     // Each reader would read the leaves instead, and keep them alive.
     if (readers.size() > 1 && bytes_freed(node, INT_MAX) > 2 * bytes_of(id)) return false;
     return !are_apart(node, readers.back()) || bytes_freed(node, readers.back()) <= bytes_of(id);
@@ -206,6 +291,7 @@ class Fuser {
       Expression& kernel = kernels_[index];
       const TensorId result = result_of(index);
       kernel.values = {result};
+      kernel.passes = passes_through(index);
       for (const TensorId& id : inputs_[index]) {
         if (inlined_[id]) {
           kernel.add(kernels_[graph_[id].producer]);
@@ -238,6 +324,8 @@ class Fuser {
       host_[index] = index;
       const Expression& own = kernels_[index];
       const bool only_renames = own.values.size() == 1 && is_identity(nodes_[index]);
+      // The outputs of one kernel all have one layout.
+      if (reach_ == Reach::kAnywhere) continue;
       if (parts_[index] != Part::kStep || inlined_[result_of(index)] || only_renames) continue;
       TensorSet touched = own.values;
       for (const TensorId leaf : own.leaves) {
@@ -309,10 +397,11 @@ class Fuser {
 
   const Graph& graph_;
   const std::vector<Node>& nodes_;
-  bool eager_;
+  Reach reach_;
   // By tensor.
   std::vector<bool> stays_;
   std::vector<bool> inlined_;
+  std::vector<bool> may_be_pending_;
   std::vector<std::vector<int>> readers_;
   std::vector<int> last_use_;
   // By node.
@@ -326,7 +415,11 @@ class Fuser {
 }  // namespace
 
 Rewritten fuse(const Graph& graph, const std::vector<bool>& kept, bool eager) {
-  return Fuser(graph, kept, eager).run();
+  return Fuser(graph, kept, eager ? Reach::kOp : Reach::kLayer).run();
+}
+
+Rewritten fuse_inference(const Graph& graph, const std::vector<bool>& kept) {
+  return Fuser(graph, kept, Reach::kAnywhere).run();
 }
 
 }  // namespace shardplan

@@ -1,6 +1,19 @@
 #include "planner/variants.h"
 
+#include "graph/copier.h"
+#include "shardplan/graph/fuse.h"
+
 namespace shardplan {
+namespace {
+
+Rewritten for_inference(const Graph& model, const std::vector<bool>& kept) {
+  const Rewritten folded = rewrite(model, kept);
+  Rewritten fused = fuse_inference(folded.graph, carried(kept, folded.origins));
+  trace_back(fused.origins, folded.origins);
+  return fused;
+}
+
+}  // namespace
 
 Variants::Variants(Graph model, const PlanOptions& options)
     : model_(std::move(model)), kept_(pinned_tensors(model_)) {
@@ -15,7 +28,7 @@ Variants::Variants(Graph model, const PlanOptions& options)
 const Variant& Variants::operator[](size_t index) const {
   Slot& slot = slots_[index];
   std::call_once(slot.once, [&] {
-    Rewritten rewritten = step_ ? step_->realistic(slot.recompute) : rewrite(model_, kept_);
+    Rewritten rewritten = step_ ? step_->realistic(slot.recompute) : for_inference(model_, kept_);
     Factorings factorings(rewritten.graph);
     MatchedPins pins = inherit(pins_, rewritten.origins);
     slot.variant = {std::move(rewritten), std::move(factorings), std::move(pins),

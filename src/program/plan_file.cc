@@ -308,7 +308,10 @@ uint32_t version_for(const Plan& plan) {
         const Move* move = instruction.move();
         return move != nullptr && (move->overlaps || move->bucket >= 0);
       });
-  return plan.graph.is_training_step() || is_scheduled || !plan.findings.explanations.empty() ? 2 : 1;
+  const bool is_fused = std::ranges::any_of(plan.graph.nodes(),
+                                            [](const Node& node) { return node.primitive->name == "Fused"; });
+  return plan.graph.is_training_step() || is_scheduled || is_fused || !plan.findings.explanations.empty() ? 2
+                                                                                                          : 1;
 }
 
 }  // namespace

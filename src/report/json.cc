@@ -1,3 +1,4 @@
+#include "report/fused_nodes.h"
 #include "report/json_text.h"
 #include "report/parameters.h"
 #include "report/summary.h"
@@ -5,6 +6,22 @@
 
 namespace shardplan {
 namespace {
+
+void add_layouts(const Plan& plan, Notation notation, Json& layouts) {
+  const auto add = [&](const Tensor& tensor, const TensorLayout& layout) {
+    if (!tensor.internal && !layouts.contains(tensor.name))
+      layouts[tensor.name] = to_string(layout, notation);
+  };
+  for (const BufferId home : plan.program.homes)
+    add(plan.graph[plan.program.buffers[home].tensor], plan.program.buffers[home].layout);
+  // A tensor that is never stored has the layout in which a kernel first works it out.
+  for (const std::vector<FusedNode>& kernel : fused_nodes(plan)) {
+    for (const auto& [node, sharding] : kernel) {
+      for (size_t i = 0; i < node->inputs.size(); ++i)
+        add(plan.imported[node->inputs[i]], sharding.inputs[i]);
+    }
+  }
+}
 
 void add_communication(const Plan& plan, const Forecast& forecast, Notation notation, Json& json) {
   const Program& program = plan.program;
@@ -97,10 +114,7 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
                {"expected_received_bytes", forecast.expected_bytes},
                {"collectives", forecast.collectives},
                {"layouts", Json::object()}};
-  for (const BufferId home : plan.program.homes) {
-    const auto& [id, layout] = plan.program.buffers[home];
-    if (!plan.graph[id].internal) json["layouts"][plan.graph[id].name] = to_string(layout, notation);
-  }
+  add_layouts(plan, notation, json["layouts"]);
   for (const auto& [kind, bytes] : kinds_of(forecast.at_peak)) json["memory"][std::string(kind)] = bytes;
   add_communication(plan, forecast, notation, json);
   add_explanations(plan.findings, json);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/units.h"
+#include "report/fused_nodes.h"
 #include "report/repeats.h"
 #include "report/tally.h"
 
@@ -21,10 +22,17 @@ class Listing {
  public:
   Listing(const Plan& plan, const Forecast& forecast, Notation notation, bool unfolded)
       : graph_(plan.graph),
+        imported_(plan.imported),
         program_(plan.program),
         forecast_(forecast),
         notation_(notation),
-        unfolded_(unfolded) {}
+        unfolded_(unfolded),
+        fused_(fused_nodes(plan)) {
+    for (const std::vector<FusedNode>& kernel : fused_) {
+      for (const FusedNode& step : kernel) unlisted_[imported_.ops()[step.node->op].name].push_back(&step);
+    }
+    for (const Node& node : graph_.nodes()) with_kernels_.insert(graph_.ops()[node.op].name);
+  }
 
   // Of these instructions. Those of an update are all alike, and are just tallied.
   std::string text(const std::vector<int>& instructions, bool is_update) {
@@ -68,9 +76,14 @@ class Listing {
     std::string layouts;
     double seconds = 0;
     bool multiplies = false;
-    // For a run of ops that share a line.
-    std::vector<std::string> types;
+    bool is_fused = false;  // Its time is in that of a later op.
+    Operands inputs;
     Operands results;
+    std::vector<std::string> types;  // Several for a run of ops that share a line.
+
+    Row row() const {
+      return {call, layouts, seconds == 0 && is_fused ? "fused" : format_seconds(seconds), ""};
+    }
   };
 
   const Tensor& tensor_of(BufferId id) const { return graph_[program_.buffers[id].tensor]; }
@@ -109,7 +122,7 @@ class Listing {
         for (const auto& [kind, row] : entries_[at].steps)
           steps.add(length > stretch.period ? kind : row[0], row);
         const Entry& entry = entries_[at];
-        if (!entry.call.empty()) ops.add("", {entry.call, entry.layouts, format_seconds(entry.seconds), ""});
+        if (!entry.call.empty()) ops.add("", entry.row());
       }
       steps.write(table);
       ops.write(table);
@@ -121,8 +134,7 @@ class Listing {
     Tally rows;
     for (const Entry& entry : entries_) {
       for (const auto& [kind, row] : entry.steps) rows.add(without_numbers(row[0]), row);
-      if (!entry.call.empty())
-        rows.add(without_numbers(entry.call), {entry.call, entry.layouts, format_seconds(entry.seconds), ""});
+      if (!entry.call.empty()) rows.add(without_numbers(entry.call), entry.row());
     }
     rows.write(table);
   }
@@ -142,62 +154,84 @@ class Listing {
   }
 
   // Notes the operands that users can name, and that come from outside the op or leave it.
-  void note(const std::vector<BufferId>& buffers, int op, bool are_outputs, Operands& operands) {
-    const std::vector<std::string> earlier = operands.names;
-    for (const BufferId id : buffers) {
-      const Tensor& tensor = tensor_of(id);
-      const bool own = tensor.producer >= 0 && graph_.nodes()[tensor.producer].op == op;
-      if (tensor.internal || own != are_outputs || std::ranges::count(earlier, tensor.name) > 0) continue;
-      entries_.back().kind += type_of(tensor);
-      // The scalars of a fused op would crowd out its tensors.
-      if (buffers.size() > 3 && element_count(tensor.shape) == 1) continue;
-      operands.names.push_back(tensor.name);
-      operands.layouts.push_back(layout_of(id));
+  void note(const Graph& graph, const Node& node, const Sharding& sharding, Entry& entry) const {
+    for (const bool are_outputs : {false, true}) {
+      Operands& operands = are_outputs ? entry.results : entry.inputs;
+      const std::vector<TensorId>& ids = are_outputs ? node.outputs : node.inputs;
+      const std::vector<std::string> earlier = operands.names;
+      for (size_t i = 0; i < ids.size(); ++i) {
+        const Tensor& tensor = graph[ids[i]];
+        const bool own = tensor.producer >= 0 && graph.nodes()[tensor.producer].op == node.op;
+        if (tensor.internal || own != are_outputs || std::ranges::count(earlier, tensor.name) > 0) continue;
+        entry.kind += type_of(tensor);
+        // The scalars of a fused op would crowd out its tensors.
+        if (ids.size() > 3 && element_count(tensor.shape) == 1) continue;
+        operands.names.push_back(tensor.name);
+        operands.layouts.push_back(
+            to_string((are_outputs ? sharding.outputs : sharding.inputs)[i], notation_));
+      }
+    }
+  }
+
+  // Writes an op's line, with those of its nodes that run in fused kernels. `last` is what it made last.
+  void finish(const Op& op, const TensorLayout& last, Entry& entry) {
+    if (const auto steps = unlisted_.extract(op.name)) {
+      for (const FusedNode* step : steps.mapped()) note(imported_, *step->node, step->sharding, entry);
+    }
+    Operands &inputs = entry.inputs, &outputs = entry.results;
+    inputs.layouts.emplace_back("->");
+    entry.kind += op.type;
+    entry.types = {op.type};
+    // A rewrite took over the rest of it, or it makes gradients that have no names.
+    const char* relation = op.pass == Pass::kBackward ? "for" : "part of";
+    if (outputs.names.empty())
+      outputs = {{fmt::format("{} '{}'", relation, op.name)}, {to_string(last, notation_)}};
+    // Each part of the optimizer's state would repeat its parameter's name.
+    if (op.pass == Pass::kUpdate && outputs.names.size() > 1) {
+      outputs = {{outputs.names[0]}, {outputs.layouts[0]}};
+      inputs = {{"..."}, {"->"}};
+    }
+    entry.call =
+        fmt::format("{} = {}({})", fmt::join(outputs.names, ", "), op.type, fmt::join(inputs.names, ", "));
+    entry.layouts = fmt::format("{} {}", fmt::join(inputs.layouts, " "), fmt::join(outputs.layouts, " "));
+  }
+
+  // An op that runs wholly within a later one's kernel still has a line.
+  void add_fused_ops(const std::vector<FusedNode>& kernel) {
+    for (const FusedNode& step : kernel) {
+      const Op& op = imported_.ops()[step.node->op];
+      if (with_kernels_.contains(op.name) || !unlisted_.contains(op.name)) continue;
+      Entry entry{.steps = std::exchange(entries_.back().steps, {}), .is_fused = true};
+      finish(op, step.sharding.outputs[0], entry);
+      entries_.insert(entries_.end() - 1, std::move(entry));
     }
   }
 
   void add_node(const Instruction& instruction, const Cost& cost) {
     const Compute& compute = *instruction.compute();
-    const int op = graph_.nodes()[compute.node].op;
+    const Node& node = graph_.nodes()[compute.node];
     if (cost.collective) add_step(*cost.collective, compute.sharding.peers, instruction, cost, "");
-    note(instruction.inputs, op, false, inputs_);
-    note(instruction.outputs, op, true, outputs_);
+    add_fused_ops(fused_[compute.node]);
     Entry& entry = entries_.back();
+    if (fused_[compute.node].empty()) note(graph_, node, compute.sharding, entry);
     entry.seconds += cost.seconds;
-    entry.multiplies |= !work_of({graph_, graph_.nodes()[compute.node]}, compute.sharding).products.empty();
+    entry.multiplies |= !work_of({graph_, node}, compute.sharding).products.empty();
     if (!ends_op(graph_, compute.node)) return;
-
-    const std::string& type = graph_.ops()[op].type;
-    inputs_.layouts.emplace_back("->");
-    entry.kind += type;
-    entry.types = {type};
-    // A rewrite took over the rest of it, or it makes gradients that have no names.
-    const char* relation = graph_.ops()[op].pass == Pass::kBackward ? "for" : "part of";
-    if (outputs_.names.empty())
-      outputs_ = {{fmt::format("{} '{}'", relation, graph_.ops()[op].name)},
-                  {layout_of(instruction.outputs[0])}};
-    // Each part of the optimizer's state would repeat its parameter's name.
-    if (graph_.ops()[op].pass == Pass::kUpdate && outputs_.names.size() > 1) {
-      outputs_ = {{outputs_.names[0]}, {outputs_.layouts[0]}};
-      inputs_ = {{"..."}, {"->"}};
-    }
-    entry.call =
-        fmt::format("{} = {}({})", fmt::join(outputs_.names, ", "), type, fmt::join(inputs_.names, ", "));
-    entry.layouts = fmt::format("{} {}", fmt::join(inputs_.layouts, " "), fmt::join(outputs_.layouts, " "));
-    entry.results = outputs_;
+    finish(graph_.ops()[node.op], compute.sharding.outputs[0], entry);
     entries_.emplace_back();
-    inputs_ = outputs_ = {};
   }
 
   const Graph& graph_;
+  const Graph& imported_;
   const Program& program_;
   const Forecast& forecast_;
   Notation notation_;
   bool unfolded_;
+  std::vector<std::vector<FusedNode>> fused_;
+  // By the name of their op.
+  std::map<std::string, std::vector<const FusedNode*>> unlisted_;
+  std::set<std::string> with_kernels_;
   std::vector<Entry> entries_ = {{}};
-  // Of the op so far.
-  Operands inputs_;
-  Operands outputs_;
 };
 
 // The instructions of each pass, in the graph's order, with each step beside the node that it is for.
