@@ -34,9 +34,11 @@ int version_of(const Plan& planned) {
   return bytes[bytes.find("shardplan") + 10];
 }
 
-TEST(PlanFile, OnlyTrainingAndExplanationsNeedVersion2) {
+TEST(PlanFile, OnlyTrainingFusionAndExplanationsNeedVersion2) {
   const Graph graph = load_graph(SHARDPLAN_SOURCE "/tests/program/version2.json", {.dims = {{"batch", 4}}});
   PlanOptions options = on("dp=2");
+  EXPECT_EQ(version_of(plan(graph, options)), 2);
+  options.pins = {{"biased", "[dp,-]"}};
   EXPECT_EQ(version_of(plan(graph, options)), 1);
   options.explain = {"w1"};
   EXPECT_EQ(version_of(plan(graph, options)), 2);
