@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 
 add_executable(shardplan
-  arguments.cc layout_command.cc main.cc output_files.cc plan_command.cc redistribute_command.cc solve_command.cc
+  arguments.cc layout_command.cc main.cc output_files.cc plan_command.cc planning.cc redistribute_command.cc
+  run_command.cc solve_command.cc
   redistribute/problem_file.cc redistribute/report_json.cc redistribute/report_text.cc redistribute/run.cc)
 target_include_directories(shardplan PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(shardplan PRIVATE SHARDPLAN_VERSION="${PROJECT_VERSION}")
@@ -12,4 +13,9 @@ set_target_properties(shardplan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 shardplan_compile_options(shardplan)
 # Parsing flags takes no time, but optimising the parser does.
 set_source_files_properties(main.cc redistribute_command.cc PROPERTIES COMPILE_OPTIONS -O1)
+if(TARGET shardplan_mpi)
+  add_dependencies(shardplan shardplan_mpi)
+  set_target_properties(shardplan PROPERTIES
+    BUILD_RPATH ${PROJECT_BINARY_DIR}/modules INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}/shardplan)
+endif()
 install(TARGETS shardplan)

@@ -3,9 +3,11 @@
 
 #include <cstdio>
 
+#include "executor/world.h"
 #include "layout_command.h"
 #include "plan_command.h"
 #include "redistribute_command.h"
+#include "run_command.h"
 #include "shardplan/error.h"
 #include "shardplan/layout/names.h"
 #include "solve_command.h"
@@ -109,16 +111,21 @@ void add_plan_and_run(CLI::App& app, PlanArguments& arguments) {
   shardplan plan model.onnx --devices 64 --dim batch=64 --train --loss cross-entropy)");
 
   CLI::App& run = add_planning_command(
-      app, "run", "Plan a graph, or take a plan, and run it on simulated devices", arguments, run_command);
+      app, "run", "Plan a graph, or take a plan, and run it on simulated devices or under mpirun", arguments,
+      run_command);
   add(run, "--output-dir", "DIR", arguments.output_dir, "Write each output to DIR/NAME.npy");
   add(run, "--steps", "N", arguments.steps, "Take N steps on the same inputs, and print each loss")
       ->group("Training");
   run.add_flag("--verify", arguments.verify, "Also run the graph unsharded, and fail on a mismatch");
-  run.footer(R"(Inputs that are not given get seeded values.
+  add(run, "--threads", "N", arguments.threads, "For each process; by default, its share of the cores");
+  add(run, "--message-limit", "SIZE", arguments.message_limit,
+      "The most that one MPI call carries; by default, 1GiB");
+  run.footer(R"(Inputs that are not given get seeded values. Under mpirun, each process is one device.
 
 Examples:
   shardplan run examples/kmeans.json --verify
   shardplan run model.plan --input input_ids=ids.npy --output-dir out
+  mpirun -n 8 shardplan run model.plan --verify
   shardplan run model.onnx --devices 4 --train --loss mse --steps 10 --verify)");
 }
 
@@ -156,7 +163,18 @@ void add_solve(CLI::App& app, SolveArguments& arguments, int& status) {
   command.callback([&] { status = solve_command(arguments); });
 }
 
+// Under mpirun, only the first process has anything to do, unless the command is for all of them or names a
+// rank.
+bool is_idle(std::span<char*> arguments) {
+  if (launcher_rank().value_or(0) == 0) return false;
+  const auto names_rank = [](std::string_view argument) { return argument.starts_with("--rank"); };
+  const std::set<std::string_view> for_all = {"run"};
+  return arguments.empty() ||
+         (!for_all.contains(arguments[0]) && std::ranges::none_of(arguments, names_rank));
+}
+
 int run(int argc, char** argv) {
+  if (is_idle({argv + 1, argv + argc})) return 0;
   CLI::App app("Plans how to split the tensors of a graph over devices, and proves the plan by running it.",
                "shardplan");
   app.set_version_flag("--version", "shardplan " SHARDPLAN_VERSION);
@@ -181,6 +199,7 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    if (launcher_rank().value_or(0) != 0) return 0;
     return app.exit(error) == 0 ? 0 : kBadInput;
   }
   if (app.get_subcommands().empty()) {
@@ -189,10 +208,13 @@ int run(int argc, char** argv) {
   }
   std::cout.flush();
   if (std::fflush(stdout) != 0 || !std::cout) throw Failure("cannot write to standard output");
+  current_world().leave();
   return status;
 }
 
 int complain(const char* message, int status) {
+  World& world = current_world();
+  if (!world.simulates()) world.abort(message, status);
   std::fprintf(stderr, "shardplan: %s\n", message);
   return status;
 }

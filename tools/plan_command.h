@@ -39,6 +39,8 @@ struct PlanArguments {
   std::optional<std::string> plan_file;
   std::optional<std::string> output_dir;
   std::optional<std::string> steps;
+  std::optional<std::string> threads;
+  std::optional<std::string> message_limit;
   bool verify = false;
   bool unfolded = false;
   bool json = false;
@@ -46,6 +48,5 @@ struct PlanArguments {
 };
 
 void plan_command(const PlanArguments& arguments);
-void run_command(const PlanArguments& arguments);
 
 }  // namespace shardplan::cli

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "common/fail.h"
+#include "executor/devices.h"
 #include "executor/difference.h"
 #include "executor/microbatches.h"
-#include "executor/simulation.h"
 #include "shardplan/layout/notation.h"
 
 namespace shardplan {
@@ -21,32 +21,78 @@ double largest_finite(const Array& array) {
   return largest;
 }
 
+// Only the leader has values, and judges. The other processes go through the same motions.
 class Auditor {
  public:
-  Auditor(const Plan& plan, const Values& sources)
+  Auditor(const Plan& plan, const Values& sources, World& world)
       : plan_(plan),
         graph_(plan.graph),
         program_(plan.program),
         sources_(sources),
-        simulation_(plan, sources) {}
+        world_(world),
+        devices_(plan, world,
+                 [this](const Buffer& source, int64_t microbatch) { return hand_out(source, microbatch); }) {}
 
   void run(const RunResult& earlier) {
-    const Values first = microbatch_of(plan_.imported, sources_, 0);
-    for (const BufferId id : program_.sources)
-      require(id, *first.at(plan_.origins[program_.buffers[id].tensor]), 0, "arriving");
-    simulation_.play([&](const Instruction& instruction) { audit(instruction); });
-    for (size_t i = 0; i < program_.results.size(); ++i)
-      require(program_.results[i], *earlier.outputs[i], 0, "leaving");
+    devices_.start_step();
+    for (const BufferId id : program_.sources) {
+      if (const Seen seen = look_at(id); seen.value)
+        require(seen, *value_of(program_.buffers[id], 0), 0, "arriving");
+    }
+    devices_.play([&](const Instruction& instruction) { audit(instruction); });
+    for (size_t i = 0; i < program_.results.size(); ++i) {
+      if (const Seen seen = look_at(program_.results[i]); seen.value)
+        require(seen, *earlier.outputs[i], 0, "leaving");
+    }
   }
 
  private:
-  // The largest addend, or 0 where nothing is added.
-  double addends_of(BufferId id) const {
-    const TensorLayout& layout = program_.buffers[id].layout;
+  struct Seen {
+    const Buffer& buffer;
+    Value value;
+    double addends;  // The largest addend, or 0 where nothing is added.
+  };
+
+  Value value_of(const Buffer& source, int64_t microbatch) const {
+    const TensorId origin = plan_.origins[source.tensor];
+    return microbatch_of(plan_.imported, {{origin, sources_.at(origin)}}, microbatch).at(origin);
+  }
+
+  // After the first step, only the leader knows the sources.
+  Shards hand_out(const Buffer& source, int64_t microbatch) const {
+    const Transport& transport = devices_.transport();
+    const ElementType& type = graph_[source.tensor].element;
+    Shards own;
+    if (!world_.leads()) {
+      Array& shard = own.emplace_back(allocate(type, source.layout.shape_at(transport.held().begin)));
+      world_.receive(0, std::span(shard.bytes(), shard.byte_size()));
+      return own;
+    }
+    Shards all = scatter(*value_of(source, microbatch), source.layout, type);
+    for (int64_t position = 0; position < std::ssize(all); ++position) {
+      Array& shard = all[position];
+      const int process = transport.process_at(position);
+      process == 0 ? own.push_back(std::move(shard))
+                   : world_.send(process, std::span(shard.bytes(), shard.byte_size()));
+    }
+    return own;
+  }
+
+  Seen look_at(BufferId id) const {
+    const Buffer& buffer = program_.buffers[id];
+    const bool is_added = !buffer.layout.pending().empty() && buffer.layout.merge() == Merge::kSum;
     double largest = 0;
-    if (layout.pending().empty() || layout.merge() != Merge::kSum) return largest;
-    for (const Array& shard : simulation_.shards(id)) largest = std::max(largest, largest_finite(shard));
-    return largest * std::sqrt(group_size(layout.pending()));
+    Value value = devices_.value(id, [&](const Array& shard) {
+      if (is_added) largest = std::max(largest, largest_finite(shard));
+    });
+    return {buffer, std::move(value), largest * std::sqrt(group_size(buffer.layout.pending()))};
+  }
+
+  std::vector<Seen> look_at(const std::vector<BufferId>& ids) const {
+    std::vector<Seen> seen;
+    seen.reserve(ids.size());
+    for (const BufferId id : ids) seen.push_back(look_at(id));
+    return seen;
   }
 
   static bool adds_up(const Node& node) {
@@ -56,9 +102,9 @@ class Auditor {
            });
   }
 
-  void require(BufferId id, const Array& expected, double scale, const std::string& when) const {
-    const Buffer& buffer = program_.buffers[id];
-    if (const auto off = difference(simulation_.value(id), expected, std::max(scale, addends_of(id)))) {
+  void require(const Seen& seen, const Array& expected, double scale, const std::string& when) const {
+    const Buffer& buffer = seen.buffer;
+    if (const auto off = difference(*seen.value, expected, std::max(scale, seen.addends))) {
       throw Failure(fmt::format("{} in {} is wrong after {}: {}", graph_.describe(buffer.tensor),
                                 to_string(buffer.layout), when, *off));
     }
@@ -77,25 +123,28 @@ class Auditor {
   }
 
   void audit(const Instruction& instruction) {
+    const std::vector<Seen> inputs = look_at(instruction.inputs);
+    devices_.run(instruction);
+    const std::vector<Seen> outputs = look_at(instruction.outputs);
+    if (!world_.leads()) return;
     std::vector<Value> values;
     double scale = 0, term = 1;
-    for (const BufferId id : instruction.inputs) {
-      const Array& value = *values.emplace_back(std::make_shared<Array>(simulation_.value(id)));
+    for (const Seen& input : inputs) {
+      const Array& value = *values.emplace_back(input.value);
       if (is_float(value.dtype())) term *= largest_finite(value);
       // Addends that are widened were merged here with the rounding of their own dtype.
       const DType wide = graph_[program_.buffers[instruction.outputs[0]].tensor].dtype();
-      scale = std::max(scale, addends_of(id) * std::max(1.0, rounding_of(value.dtype()) / rounding_of(wide)));
+      scale = std::max(scale, input.addends * std::max(1.0, rounding_of(value.dtype()) / rounding_of(wide)));
     }
-    simulation_.run(instruction);
     if (const Move* move = instruction.move()) {
-      require(instruction.outputs[0], *values[0], scale, fmt::format("its {}", name_of(move->step.kind)));
+      require(outputs[0], *values[0], scale, fmt::format("its {}", name_of(move->step.kind)));
     } else {
       const Node& node = graph_.nodes()[instruction.compute()->node];
       values = as_imported(node, values);
       for (size_t i = 0; i < values.size(); ++i) {
         if (node.primitive->name.starts_with("Attention")) scale = largest_finite(*values[i]);
         if (adds_up(node)) scale = std::max({scale, term, largest_finite(*values[i])});
-        require(instruction.outputs[i], *values[i], scale, graph_.ops()[node.op].label());
+        require(outputs[i], *values[i], scale, graph_.ops()[node.op].label());
       }
     }
   }
@@ -104,13 +153,22 @@ class Auditor {
   const Graph& graph_;
   const Program& program_;
   const Values& sources_;
-  Simulation simulation_;
+  World& world_;
+  Devices devices_;
 };
 
 }  // namespace
 
-void audit(const Plan& plan, const Values& sources, const RunResult& earlier) {
-  Auditor(plan, sources).run(earlier);
+void audit(const Plan& plan, const Values& sources, const RunResult& earlier, World& world) {
+  world.follow(true);
+  Auditor(plan, sources, world).run(earlier);
 }
+
+void serve_audits(const Plan& plan, World& world) {
+  const Values none;
+  while (world.follow(false)) Auditor(plan, none, world).run({});
+}
+
+void dismiss_auditors(World& world) { world.follow(false); }
 
 }  // namespace shardplan

@@ -1,12 +1,11 @@
 #include "executor/check_redistribution.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "common/fail.h"
-#include "executor/steps.h"
+#include "executor/machine_memory.h"
+#include "executor/rounds.h"
 
 namespace shardplan {
 namespace {
@@ -64,7 +63,7 @@ Buffers scatter(const TensorLayout& layout) {
   return buffers;
 }
 
-Buffers run(const Step& step, const Buffers& input, Transport& transport) {
+Buffers run(const Step& step, const Buffers& input, Mailbox& mailbox) {
   const Elements values = {sizeof(Value),
                            [](Merge merge, const std::byte* from, std::byte* into, int64_t count) {
                              auto* totals = reinterpret_cast<Value*>(into);
@@ -87,7 +86,7 @@ Buffers run(const Step& step, const Buffers& input, Transport& transport) {
     output[position].resize(element_count(step.to.shape_at(position)), ~Value{0});
     to[position] = reinterpret_cast<std::byte*>(output[position].data());
   }
-  run_step(step, values, from, to, transport);
+  play_rounds(step, values, from, to, mailbox);
   return output;
 }
 
@@ -119,10 +118,11 @@ void require_room(const TensorLayout& from, const Redistribution& plan) {
                               (equal_parts ? step.group : peers) * kBytesPerMessage;
     needed = std::max(needed, bytes_in(step.from) + bytes_in(step.to) + per_device * step.to.mesh().size());
   }
-  const double available = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 2;
+  const double available = static_cast<double>(available_memory()) / 2;
   if (needed > available) {
     fail(
-        "simulating this plan takes about {:.1f} GiB, over half of this machine's memory; try a smaller "
+        "simulating this plan takes about {:.1f} GiB, over half of this machine's available memory; try a "
+        "smaller "
         "shape or mesh",
         needed / 0x1p30);
   }
@@ -142,19 +142,19 @@ void check_redistribution(const TensorLayout& from, const TensorLayout& to, cons
     return std::ssize(*std::ranges::max_element(buffers, {}, &std::vector<Value>::size));
   };
   int64_t peak = largest_buffer();
-  Transport transport;
+  Mailbox mailbox;
   const TensorLayout* now = &from;
   for (const Step& step : plan.steps) {
     if (!(step.from == *now)) throw Failure("a step does not start where the one before it ended");
-    buffers = run(step, buffers, transport);
+    buffers = run(step, buffers, mailbox);
     peak = std::max(peak, largest_buffer());
     now = &step.to;
   }
   if (!(*now == to)) throw Failure("the plan does not end in the target layout");
   require_values(to, buffers);
   constexpr int64_t kBytes = sizeof(Value);
-  require_count("received", transport.received_bytes() / kBytes, plan.received);
-  require_count("sent", transport.sent_bytes() / kBytes, plan.sent);
+  require_count("received", mailbox.received_bytes() / kBytes, plan.received);
+  require_count("sent", mailbox.sent_bytes() / kBytes, plan.sent);
   require_count("peak", peak, plan.peak);
 }
 

@@ -7,8 +7,8 @@ namespace shardplan {
 
 // The source as its value is given.
 Tensor as_given(const Graph& graph, TensorId source);
-// Throws Error unless the value suits that.
-void require_suits_source(const Graph& graph, TensorId source, const Array& value);
+// Throws Error unless such a value suits that.
+void require_suits_source(const Graph& graph, TensorId source, DType dtype, const Shape& shape);
 // The sources, with the inputs of one microbatch.
 Values microbatch_of(const Graph& graph, Values sources, int64_t index);
 

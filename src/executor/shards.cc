@@ -4,6 +4,9 @@
 #include <cstring>
 
 #include "common/fail.h"
+#include "common/parallel.h"
+#include "executor/grain.h"
+#include "redistribute/axes.h"
 #include "shardplan/graph/primitive.h"
 
 namespace shardplan {
@@ -45,6 +48,48 @@ int64_t project(int64_t position, const std::vector<DeviceAxis>& axes) {
   return projected;
 }
 
+Array identity_at(const TensorLayout& layout, int64_t position, const ElementType& type) {
+  Array shard = allocate(type, layout.shape_at(position));
+  elements_of(type).fill_identity(layout.merge(), shard.bytes(), shard.byte_size() / type.bytes());
+  return shard;
+}
+
+Array cut(const Array& whole, const TensorLayout& layout, int64_t position, const ElementType& type) {
+  if (project(position, layout.pending()) != 0) return identity_at(layout, position, type);
+  Array shard = allocate(type, layout.shape_at(position));
+  const int64_t bytes = type.bytes();
+  Boxes boxes(layout, position);
+  boxes.for_each([&](int64_t from, int64_t to, const Shape& box) {
+    kernels::copy_box(whole.bytes() + from * bytes, boxes.whole_strides, shard.bytes() + to * bytes,
+                      boxes.local_strides, box, bytes);
+  });
+  return shard;
+}
+
+// Where a shard starts in the whole tensor, if it lies there in one piece.
+std::optional<int64_t> start_in_whole(const TensorLayout& layout, int64_t position) {
+  const Shape strides = row_major_strides(layout.shape());
+  int64_t first = 0, last = 0;
+  for (size_t dim = 0; dim < strides.size(); ++dim) {
+    const std::vector<Range> ranges = layout.dims()[dim].ranges(position);
+    if (ranges.size() != 1) return std::nullopt;
+    first += ranges[0].begin * strides[dim];
+    last += (ranges[0].end - 1) * strides[dim];
+  }
+  const int64_t size = element_count(layout.shape_at(position));
+  return size > 0 && last - first + 1 == size ? std::optional(first) : std::nullopt;
+}
+
+Array read_shard(const Supply& supply, int64_t index, const TensorLayout& layout, int64_t position) {
+  if (project(position, layout.pending()) != 0) return identity_at(layout, position, {supply.dtype});
+  std::vector<std::vector<Range>> ranges;
+  if (supply.shape.size() > layout.shape().size()) ranges.push_back({{index, index + 1}});
+  for (const Split& dim : layout.dims()) ranges.push_back(dim.ranges(position));
+  Array shard = supply.read(std::move(ranges));
+  shard.reshape(layout.shape_at(position));
+  return shard;
+}
+
 }  // namespace
 
 Elements elements_of(const ElementType& type) {
@@ -60,52 +105,84 @@ Elements elements_of(const ElementType& type) {
             // Adding 0.0 would turn -0.0 into 0.0.
             if (merge == Merge::kSum && is_float(type.dtype)) identity = Array::of(type.dtype, {}, {-0.0});
             kernels::copy_box(identity.bytes(), Shape{0}, into, Shape{1}, Shape{count}, type.bytes());
-          }};
+          },
+          type.list ? std::nullopt : std::optional(type.dtype)};
 }
 
 Shards scatter(const Array& whole, const TensorLayout& layout, const ElementType& type) {
-  Shards shards;
-  const int64_t bytes = type.bytes();
-  for (int64_t position = 0; position < layout.mesh().size(); ++position) {
-    Array& shard = shards.emplace_back(allocate(type, layout.shape_at(position)));
-    if (project(position, layout.pending()) != 0) {
-      elements_of(type).fill_identity(layout.merge(), shard.bytes(), shard.byte_size() / bytes);
-      continue;
+  Shards shards(layout.mesh().size());
+  for (int64_t position = 0; position < std::ssize(shards); ++position)
+    shards[position] = cut(whole, layout, position, type);
+  return shards;
+}
+
+bool can_borrow(const TensorLayout& layout, int64_t position) {
+  return project(position, layout.pending()) == 0 && start_in_whole(layout, position);
+}
+
+Shards load_shards(const Supply& supply, int64_t index, const TensorLayout& layout, Range held) {
+  const std::vector<DeviceAxis> used = layout.used_axes();
+  const Shape& shape = layout.shape();
+  // Many parts are cut from the whole faster than they are read one by one.
+  const bool is_cut = supply.value || (held.size() > 1 && !used.empty());
+  const int64_t first = supply.shape.size() > shape.size() ? index * element_count(shape) : 0;
+  const Array whole = [&]() -> Array {
+    if (supply.value) return supply.value->view(shape, first);
+    return is_cut ? read_shard(supply, index, TensorLayout::replicated(Mesh(), shape), 0) : Array();
+  }();
+  const auto shard_at = [&](int64_t position) -> Array {
+    if (!is_cut) return read_shard(supply, index, layout, position);
+    if (!supply.value || !can_borrow(layout, position)) return cut(whole, layout, position, {supply.dtype});
+    return whole.view(layout.shape_at(position), start_in_whole(layout, position).value_or(0));
+  };
+  const auto original_of = [&](int64_t device) { return held.size() > 1 ? project(device, used) : device; };
+  Shards shards(held.size());
+  const int64_t bytes = used.empty() ? 0 : layout.tile_size() * size_of(supply.dtype);
+  parallel_for(held.size(), devices_per_piece(bytes), [&](int64_t begin, int64_t end) {
+    for (int64_t device = begin; device < end; ++device) {
+      if (original_of(device) == device) shards[device] = shard_at(held.begin + device);
     }
-    Boxes boxes(layout, position);
-    boxes.for_each([&](int64_t from, int64_t to, const Shape& box) {
-      kernels::copy_box(whole.bytes() + from * bytes, boxes.whole_strides, shard.bytes() + to * bytes,
-                        boxes.local_strides, box, bytes);
-    });
+  });
+  for (int64_t device = 0; device < held.size(); ++device) {
+    if (original_of(device) != device) shards[device] = borrowed(shards[original_of(device)]);
   }
   return shards;
 }
 
+Array borrowed(const Array& array) { return array.view(array.shape()); }
+
 Array collect(const Shards& shards, const TensorLayout& layout, const ElementType& type) {
+  return collect([&](int64_t position) { return borrowed(shards[position]); }, layout, type);
+}
+
+Array collect(const std::function<Array(int64_t)>& shard_at, const TensorLayout& layout,
+              const ElementType& type) {
+  const Mesh& mesh = layout.mesh();
+  const std::vector<DeviceAxis> copying =
+      without({{1, mesh.size()}}, layout.used_axes()).value_or(std::vector<DeviceAxis>());
+  const auto agreed_at = [&](int64_t original) {
+    Array shard = shard_at(original);
+    for (const int64_t position : group_of(original, copying)) {
+      if (position == original) continue;
+      const Array copy = shard_at(position);
+      if (shard.size() == 0 || std::memcmp(shard.bytes(), copy.bytes(), shard.byte_size()) == 0) continue;
+      throw Failure(fmt::format("ranks {} and {} should hold copies, but differ", mesh.rank_at(original),
+                                mesh.rank_at(position)));
+    }
+    return shard;
+  };
   Array whole = allocate(type, layout.shape());
   const int64_t bytes = type.bytes();
-  const std::vector<DeviceAxis> used = layout.used_axes();
-  for (int64_t position = 0; position < layout.mesh().size(); ++position) {
-    const Array* shard = &shards[position];
-    if (const int64_t original = project(position, used); original != position) {
-      if (shard->size() > 0 &&
-          std::memcmp(shard->bytes(), shards[original].bytes(), shard->byte_size()) != 0) {
-        throw Failure(fmt::format("ranks {} and {} should hold copies, but differ",
-                                  layout.mesh().rank_at(original), layout.mesh().rank_at(position)));
-      }
-      continue;
-    }
-    if (project(position, layout.pending()) != 0) continue;
-    Array merged;
+  for (const int64_t position : group_of(0, split_axes(layout))) {
+    Array shard = layout.pending().empty() ? agreed_at(position) : agreed_at(position).clone();
     for (const int64_t member : group_of(position, layout.pending())) {
-      if (member == position) continue;
-      if (shard != &merged) merged = std::exchange(shard, &merged)->clone();
-      elements_of(type).merge(layout.merge(), shards[member].bytes(), merged.bytes(),
-                              merged.byte_size() / bytes);
+      if (member != position)
+        elements_of(type).merge(layout.merge(), agreed_at(member).bytes(), shard.bytes(),
+                                shard.byte_size() / bytes);
     }
     Boxes boxes(layout, position);
     boxes.for_each([&](int64_t to, int64_t from, const Shape& box) {
-      kernels::copy_box(shard->bytes() + from * bytes, boxes.local_strides, whole.bytes() + to * bytes,
+      kernels::copy_box(shard.bytes() + from * bytes, boxes.local_strides, whole.bytes() + to * bytes,
                         boxes.whole_strides, box, bytes);
     });
   }

@@ -1,10 +1,12 @@
+#include "executor/sources.h"
+
 #include <algorithm>
+#include <cstring>
 #include <random>
 
 #include "common/fail.h"
 #include "executor/microbatches.h"
 #include "shardplan/executor/executor.h"
-#include "shardplan/graph/external.h"
 #include "shardplan/layout/names.h"
 
 namespace shardplan {
@@ -52,39 +54,41 @@ std::vector<IndexUse> index_uses(const Graph& graph) {
 }
 
 // Floats lie in [-1, 1). Integers that are not indices are small, and never 0, in case they divide.
-Value draw(const Tensor& tensor, int64_t limit, uint64_t seed) {
-  std::mt19937_64 random(seed);
-  auto value = std::make_shared<Array>(tensor.dtype(), tensor.shape);
+Supply draw(const Tensor& tensor, int64_t limit, uint64_t seed) {
   const int64_t bits = 8 * size_of(tensor.dtype()) - 1;
   const bool is_index = limit != kNoLimit, is_bool = tensor.dtype() == DType::kBool;
   const uint64_t choices = is_bool ? 2
                            : is_index
                                ? std::clamp<int64_t>(limit, 1, int64_t{1} << std::min<int64_t>(bits, 62))
                                : 9;
-  constexpr int64_t kChunk = 1 << 14;
-  for (int64_t done = 0; done < value->size(); done += kChunk) {
-    const Shape count = {std::min(kChunk, value->size() - done)};
-    Array wide(is_float(tensor.dtype()) ? DType::kFloat64 : DType::kInt64, count), own(tensor.dtype(), count);
-    if (is_float(tensor.dtype())) {
-      std::generate_n(wide.data<double>(), count[0],
-                      [&] { return static_cast<double>(random() >> 11) * 0x1p-52 - 1; });
-    } else {
-      std::generate_n(wide.data<int64_t>(), count[0],
-                      [&] { return random() % choices + (is_index || is_bool ? 0 : 1); });
-    }
-    kernels::cast(wide, own);
-    std::copy_n(own.bytes(), own.byte_size(), value->bytes() + done * size_of(tensor.dtype()));
-  }
-  return value;
+  const DType wide = is_float(tensor.dtype()) ? DType::kFloat64 : DType::kInt64;
+  const auto open = [=]() -> Supply::Reader {
+    return [=, random = std::mt19937_64(seed), next = int64_t{0}](int64_t first, int64_t count,
+                                                                  std::byte* into) mutable {
+      random.discard(first - std::exchange(next, first + count));
+      if (wide == DType::kFloat64) {
+        std::generate_n(reinterpret_cast<double*>(into), count,
+                        [&] { return static_cast<double>(random() >> 11) * 0x1p-52 - 1; });
+      } else {
+        std::generate_n(reinterpret_cast<int64_t*>(into), count,
+                        [&] { return random() % choices + (is_index || is_bool ? 0 : 1); });
+      }
+    };
+  };
+  return Supply{wide, tensor.shape, nullptr, open}.cast_to(tensor.dtype());
 }
 
-bool indices_are_in_range(const Graph& graph, const Values& values) {
+bool indices_are_in_range(const Graph& graph, const Supplies& supplies) {
   std::vector<TensorId> rows;
   for (const Node& node : graph.nodes()) {
     if (graph.pass_of(node) == Pass::kForward && (looks_up(node) || scatters(node)))
       rows.push_back(node.outputs[0]);
   }
   try {
+    Values values;
+    for (const TensorId id : graph.needed_for(rows)) {
+      if (supplies.contains(id)) values[id] = supplies.at(id).whole();
+    }
     for (int64_t index = 0; index < graph.microbatches; ++index)
       evaluate(graph, rows, microbatch_of(graph, values, index));
     return true;
@@ -93,70 +97,54 @@ bool indices_are_in_range(const Graph& graph, const Values& values) {
   }
 }
 
-void draw_all(const Graph& graph, uint64_t seed, Sources& sources) {
-  std::vector<IndexUse> uses = index_uses(graph);
-  const auto redraw = [&](TensorId id) {
-    sources.values[id] = draw(as_given(graph, id), uses[id].limit, seed * uses.size() + id);
+// What training starts from: a parameter widened, or else zeros.
+Supply starting_value(const Tensor& tensor, const Supplies& supplies) {
+  if (tensor.role == Role::kMasterWeights && supplies.contains(tensor.parameter))
+    return supplies.at(tensor.parameter).cast_to(tensor.dtype());
+  const auto zeros = [bytes = size_of(tensor.dtype())](int64_t, int64_t count, std::byte* into) {
+    std::memset(into, 0, count * bytes);
   };
-  std::ranges::for_each(sources.seeded, redraw);
-  // Where arithmetic turns them into indices, try ever smaller ones.
-  const auto can_shrink = [&](TensorId id) { return uses[id].is_computed_on && uses[id].limit > 1; };
-  while (std::ranges::any_of(sources.seeded, can_shrink) && !indices_are_in_range(graph, sources.values)) {
-    for (const TensorId id : sources.seeded) {
-      if (!can_shrink(id)) continue;
-      uses[id].limit /= 2;
-      redraw(id);
-    }
-  }
+  return {tensor.dtype(), tensor.shape, nullptr, [zeros] { return zeros; }};
 }
 
-// What training starts from: a parameter widened, or else zeros.
-Value starting_value(const Tensor& tensor, const Values& values) {
-  auto value = std::make_shared<Array>(tensor.dtype(), tensor.shape);
-  if (tensor.role == Role::kMasterWeights && values.contains(tensor.parameter)) {
-    kernels::cast(*values.at(tensor.parameter), *value);
-  } else {
-    std::fill_n(value->bytes(), value->byte_size(), std::byte{0});
-  }
-  return value;
+NamedSupplies named_supplies(const NamedValues& values) {
+  NamedSupplies supplies;
+  for (const auto& [name, value] : values) supplies[name] = Supply::of(value);
+  return supplies;
 }
 
 }  // namespace
 
-void require_weights(const Graph& graph, const NamedValues& given) {
-  for (const Tensor& tensor : graph.tensors()) {
-    if (tensor.external && !given.contains(tensor.name)) require_external(tensor);
-  }
-}
-
-void require_suitable(const Graph& graph, const NamedValues& given) {
+void require_suitable(const Graph& graph, const NamedSupplies& given) {
   std::vector<std::string_view> names;
   std::vector<TensorId> ids;
   for (const TensorId id : graph.sources()) {
     if (!graph[id].internal) names.push_back(graph[ids.emplace_back(id)].name);
   }
-  for (const auto& [name, value] : given) {
+  for (const auto& [name, supply] : given) {
     const TensorId id = ids[find_name("input", name, names)];
     const Tensor& tensor = graph[id];
     if (tensor.role == Role::kSum) fail("'{}' starts from zeros at each step, so it cannot be given", name);
-    require_suits_source(graph, id, *value);
-    if (tensor.role == Role::kConstant && tensor.value &&
-        !std::equal(value->bytes(), value->bytes() + value->byte_size(), tensor.value->bytes())) {
+    require_suits_source(graph, id, supply.dtype, supply.shape);
+    if (tensor.role != Role::kConstant || !tensor.value) continue;
+    const Value value = supply.whole();
+    if (!std::equal(value->bytes(), value->bytes() + value->byte_size(), tensor.value->bytes()))
       fail("'{}' is a constant of this graph, so it cannot be given another value", name);
-    }
   }
 }
 
-Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t seed) {
+SuppliedSources supply_sources(const Graph& graph, const NamedSupplies& given, uint64_t seed, World& world,
+                               const std::function<void(const Supplies&)>& before_reading) {
   require_suitable(graph, given);
-  Sources sources;
+  SuppliedSources sources;
+  Supplies& supplies = sources.supplies;
   std::vector<TensorId> started;
   for (const TensorId id : graph.sources()) {
     const Tensor& tensor = graph[id];
-    if (const auto value = given.find(tensor.name); value != given.end() && !tensor.internal) {
-      sources.values[id] = value->second;
+    if (const auto supply = given.find(tensor.name); supply != given.end() && !tensor.internal) {
+      supplies[id] = supply->second;
     } else if (tensor.value || tensor.external) {
-      sources.values[id] = tensor.value ? tensor.value : read_external(tensor);
+      supplies[id] = tensor.value ? Supply::of(tensor.value) : Supply::from_external(tensor);
     } else if (tensor.role == Role::kOptimizerState || tensor.role == Role::kMasterWeights ||
                tensor.role == Role::kSum) {
       started.push_back(id);
@@ -164,9 +152,34 @@ Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t se
       sources.seeded.push_back(id);
     }
   }
-  draw_all(graph, seed, sources);
-  for (const TensorId id : started) sources.values[id] = starting_value(graph[id], sources.values);
+  std::vector<IndexUse> uses = index_uses(graph);
+  const auto redraw = [&](TensorId id) {
+    supplies[id] = draw(as_given(graph, id), uses[id].limit, seed * uses.size() + id);
+  };
+  std::ranges::for_each(sources.seeded, redraw);
+  for (const TensorId id : started) supplies[id] = starting_value(graph[id], supplies);
+  if (before_reading) before_reading(supplies);
+
+  // Where arithmetic turns them into indices, try ever smaller ones. Only the leader has to find out.
+  const auto can_shrink = [&](TensorId id) { return uses[id].is_computed_on && uses[id].limit > 1; };
+  while (std::ranges::any_of(sources.seeded, can_shrink)) {
+    if (world.follow(world.leads() && indices_are_in_range(graph, supplies))) break;
+    for (const TensorId id : sources.seeded) {
+      if (!can_shrink(id)) continue;
+      uses[id].limit /= 2;
+      redraw(id);
+    }
+  }
   return sources;
+}
+
+void require_suitable(const Graph& graph, const NamedValues& given) {
+  require_suitable(graph, named_supplies(given));
+}
+
+Sources gather_sources(const Graph& graph, const NamedValues& given, uint64_t seed) {
+  SuppliedSources sources = supply_sources(graph, named_supplies(given), seed, one_process());
+  return {values_of(sources.supplies), std::move(sources.seeded)};
 }
 
 }  // namespace shardplan

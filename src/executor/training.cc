@@ -1,6 +1,5 @@
 #include "shardplan/executor/training.h"
 
-#include "common/fail.h"
 #include "executor/microbatches.h"
 
 namespace shardplan {
@@ -22,21 +21,6 @@ void feed_back(const Graph& graph, const std::vector<Value>& outputs, Values& so
     const TensorId source = graph[graph.outputs()[i]].replaces;
     if (source >= 0) sources[source] = outputs[i];
   }
-}
-
-TrainingRun take_steps(const Plan& plan, Values sources, int64_t steps, bool verifies) {
-  if (!plan.imported.is_training_step()) fail("the plan is not of a training step");
-  if (steps < 1) fail("there must be at least one step");
-  TrainingRun run;
-  for (int64_t step = 1; step <= steps; ++step) {
-    within(fmt::format("step {}", step), [&] {
-      run.last = execute(plan, sources);
-      if (verifies) verify(plan, sources, run.last);
-    });
-    run.losses.push_back(run.last.outputs[0]->to_doubles()[0]);
-    feed_back(plan.imported, run.last.outputs, sources);
-  }
-  return run;
 }
 
 }  // namespace shardplan

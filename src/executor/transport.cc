@@ -1,40 +1,19 @@
 #include "executor/transport.h"
 
-#include <algorithm>
-#include <stdexcept>
+#include "redistribute/cost.h"
 
 namespace shardplan {
-namespace {
 
-int64_t take_largest(std::map<int64_t, int64_t>& counts) {
-  int64_t largest = 0;
-  for (const auto& [rank, count] : counts) largest = std::max(largest, count);
-  counts.clear();
-  return largest;
+int64_t Transport::traffic_of(const Step& step, int64_t largest_part, int64_t from_others) {
+  if (step.kind == StepKind::kPermute) return from_others > 0 ? step.from.tile_size() : 0;
+  if (step.kind == StepKind::kExchange || !communicates(step.kind)) return from_others;
+  return collective_received(step.kind, step.group, largest_part);
 }
 
-}  // namespace
-
-void Transport::send(int64_t from, int64_t to, Message message) {
-  if (from == to) throw std::logic_error("a device sent a message to itself");
-  sent_by_[from] += std::ssize(message);
-  in_flight_[{from, to}].push_back(std::move(message));
-}
-
-Transport::Message Transport::receive(int64_t from, int64_t to) {
-  const auto queue = in_flight_.find({from, to});
-  if (queue == in_flight_.end()) throw std::logic_error("a device waits for a message that was never sent");
-  Message message = std::move(queue->second.front());
-  queue->second.pop_front();
-  if (queue->second.empty()) in_flight_.erase(queue);
-  received_by_[to] += std::ssize(message);
-  return message;
-}
-
-void Transport::end_step() {
-  if (!in_flight_.empty()) throw std::logic_error("a step ended with a message undelivered");
-  received_bytes_ += take_largest(received_by_);
-  sent_bytes_ += take_largest(sent_by_);
+int64_t Transport::bytes_in(std::span<const Letter> letters) {
+  int64_t bytes = 0;
+  for (const Letter& letter : letters) bytes += std::ssize(letter.bytes);
+  return bytes;
 }
 
 }  // namespace shardplan

@@ -1,3 +1,5 @@
+#include "executor/verify.h"
+
 #include <algorithm>
 #include <cmath>
 #include <random>
@@ -37,11 +39,12 @@ double magnitude_of(const Array& array) {
 // that is measured, by running the reference again on parameters that are off by a rounding.
 class StepVerifier {
  public:
-  StepVerifier(const Plan& plan, const Values& sources, const RunResult& run)
+  StepVerifier(const Plan& plan, const Values& sources, const RunResult& run, World& world)
       : plan_(plan),
         graph_(plan.imported),
         sources_(sources),
         run_(run),
+        world_(world),
         expected_(run_unsharded(graph_, sources)) {
     for (const Node& node : graph_.nodes()) {
       const DType dtype = graph_[node.outputs[0]].dtype();
@@ -106,7 +109,7 @@ class StepVerifier {
       reject(miss.output, fmt::format("its elements are about {:.3g} in size, and off by about {:.3g}",
                                       miss.size, miss.distance));
     }
-    if (is_doubtful) audit(plan_, sources_, run_);
+    if (is_doubtful) audit(plan_, sources_, run_, world_);
   }
 
   // Adam magnifies the rounding of gradients near 0, so the reference updates from the run's own.
@@ -124,7 +127,7 @@ class StepVerifier {
   // Names the instruction at fault, if one is.
   [[noreturn]] void reject(size_t index, std::string_view how) const {
     const std::string message = mismatch_of(graph_, index, how);
-    within(message, [&] { audit(plan_, sources_, run_); });
+    within(message, [&] { audit(plan_, sources_, run_, world_); });
     throw Failure(message);
   }
 
@@ -132,15 +135,17 @@ class StepVerifier {
   const Graph& graph_;
   const Values& sources_;
   const RunResult& run_;
+  World& world_;
   std::vector<Value> expected_;
   double rounding_ = rounding_of(DType::kFloat64);  // Of the narrowest floats in the backward pass.
 };
 
 }  // namespace
 
-std::optional<std::string> verify(const Plan& plan, const Values& sources, const RunResult& run) {
+std::optional<std::string> verify(const Plan& plan, const Values& sources, const RunResult& run,
+                                  World& world) {
   if (plan.imported.is_training_step()) {
-    StepVerifier(plan, sources, run).run();
+    StepVerifier(plan, sources, run, world).run();
     return std::nullopt;
   }
   const std::vector<Value> expected = run_unsharded(plan.imported, sources);
@@ -148,10 +153,14 @@ std::optional<std::string> verify(const Plan& plan, const Values& sources, const
     const auto off = difference(*run.outputs[i], *expected[i]);
     if (!off) continue;
     const std::string how = mismatch_of(plan.imported, i, *off);
-    within(how, [&] { audit(plan, sources, run); });
+    within(how, [&] { audit(plan, sources, run, world); });
     return how;
   }
   return std::nullopt;
+}
+
+std::optional<std::string> verify(const Plan& plan, const Values& sources, const RunResult& run) {
+  return verify(plan, sources, run, one_process());
 }
 
 }  // namespace shardplan

@@ -33,13 +33,13 @@ const OpDefinition& checked_definition(const WrittenOp& written) {
 }  // namespace
 
 void Assembler::learn_dims(const std::string& tensor, const std::vector<WrittenDim>& shape) {
-  const auto given = options_.values.find(tensor);
-  const bool has_value = given != options_.values.end() && given->second->shape().size() == shape.size();
+  const Shape* given = options_.shape_of(tensor);
+  const bool has_value = given != nullptr && given->size() == shape.size();
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     const auto* name = std::get_if<std::string>(&shape[dim]);
     if (name == nullptr) continue;
     named_dims_.insert(*name);
-    if (has_value) dims_.try_emplace(*name, given->second->shape()[dim]);
+    if (has_value) dims_.try_emplace(*name, (*given)[dim]);
   }
 }
 
@@ -61,12 +61,12 @@ Shape Assembler::bind(const std::string& tensor, const std::vector<WrittenDim>& 
     } else if (const auto* name = std::get_if<std::string>(&dim)) {
       sizes.push_back(size_of_dim(*name));
     } else {
-      const auto given = options_.values.find(tensor);
-      if (given == options_.values.end() || given->second->shape().size() != shape.size()) {
+      const Shape* given = options_.shape_of(tensor);
+      if (given == nullptr || given->size() != shape.size()) {
         fail("dimension {} has neither a size nor a name; give a value of rank {} with --input", sizes.size(),
              shape.size());
       }
-      sizes.push_back(given->second->shape()[sizes.size()]);
+      sizes.push_back((*given)[sizes.size()]);
     }
   }
   return sizes;
@@ -162,12 +162,12 @@ void Assembler::add_any(const WrittenOp& written) {
 
 Value Assembler::constant_value(const std::string& name, std::string_view operand) {
   const TensorId id = id_of(name);
-  if (graph_[id].value && !options_.values.contains(name)) return graph_[id].value;
+  if (graph_[id].value && options_.shape_of(name) == nullptr) return graph_[id].value;
   for (const TensorId needed : graph_.needed_for({&id, 1})) {
     const Tensor& source = graph_[needed];
     if (source.role == Role::kComputed) continue;
-    const auto given = options_.values.find(source.name);
-    if (given != options_.values.end() && source.role != Role::kConstant) graph_.fix(needed, given->second);
+    if (source.role != Role::kConstant && options_.shape_of(source.name) != nullptr)
+      graph_.fix(needed, options_.value_of(source.name));
     if (source.external) {
       graph_.fix(needed,
                  within(fmt::format("'{}' fixes a shape", operand), [&] { return read_external(source); }));

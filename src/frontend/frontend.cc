@@ -16,6 +16,18 @@ std::string format_of(const std::filesystem::path& path) {
 
 }  // namespace
 
+const Shape* LoadOptions::shape_of(std::string_view name) const {
+  if (const auto found = values.find(name); found != values.end()) return &found->second->shape();
+  const auto found = deferred.find(name);
+  return found != deferred.end() ? &found->second.shape : nullptr;
+}
+
+Value LoadOptions::value_of(std::string_view name) const {
+  if (const auto found = values.find(name); found != values.end()) return found->second;
+  const auto found = deferred.find(name);
+  return found != deferred.end() ? found->second.read() : nullptr;
+}
+
 Graph load_graph(const std::filesystem::path& path, const LoadOptions& options) {
   return parse_graph(read_file(path), path, options);
 }

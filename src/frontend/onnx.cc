@@ -83,9 +83,9 @@ Tensor input(const onnx::ValueInfoProto& info, const Assembler& assembler, const
                 {dtype_from_onnx(type.elem_type())},
                 assembler.bind(info.name(), written_shape(info))};
   if (!type.has_shape()) {
-    const auto given = options.values.find(info.name());
-    if (given == options.values.end()) fail("it has no shape; give its value with --input");
-    tensor.shape = given->second->shape();
+    const Shape* given = options.shape_of(info.name());
+    if (given == nullptr) fail("it has no shape; give its value with --input");
+    tensor.shape = *given;
   }
   return tensor;
 }
@@ -128,7 +128,7 @@ Graph parse_onnx(std::string_view bytes, const std::filesystem::path& folder, co
   for (const auto& tensor : proto.initializer()) initializers.insert(tensor.name());
   for (const auto& info : proto.input()) {
     inputs.insert(info.name());
-    if (!initializers.contains(info.name()) && !options.values.contains(info.name()))
+    if (!initializers.contains(info.name()) && options.shape_of(info.name()) == nullptr)
       unknown_inputs.push_back(info.name());
   }
   const std::vector<WrittenOp> ops = written_ops(model, folder);

@@ -6,7 +6,6 @@
 #include "common/fail.h"
 
 namespace shardplan {
-namespace {
 
 namespace fs = std::filesystem;
 
@@ -27,10 +26,6 @@ fs::path weights_file(const Tensor& tensor) {
     refuse("which is too short");
   return path;
 }
-
-}  // namespace
-
-void require_external(const Tensor& tensor) { weights_file(tensor); }
 
 Value read_external(const Tensor& tensor) {
   const fs::path path = weights_file(tensor);

@@ -20,13 +20,6 @@ constexpr size_t kDataAlignment = 64;
 constexpr std::array<std::string_view, kDTypeCount> kCodes = {"f8", "f4", "f2", "V2", "i8", "i4", "i2",
                                                               "i1", "u8", "u4", "u2", "u1", "b1"};
 
-struct Header {
-  DType dtype = DType::kFloat32;
-  bool big_endian = false;
-  bool fortran_order = false;
-  Shape shape;
-};
-
 // Short and free of control characters, for a message.
 std::string printable(std::string_view text) {
   std::string shown(text.substr(0, 24));
@@ -40,8 +33,8 @@ class HeaderParser {
  public:
   explicit HeaderParser(std::string_view text) : rest_(text) {}
 
-  Header parse() {
-    Header header;
+  NpyFormat parse() {
+    NpyFormat header;
     std::vector<std::string_view> missing = {"descr", "fortran_order", "shape"};
     read_list("{", "}", [&] {
       const std::string_view key = read_string();
@@ -110,7 +103,7 @@ class HeaderParser {
     return extent;
   }
 
-  void read_dtype(Header& header) {
+  void read_dtype(NpyFormat& header) {
     if (accept("[")) fail("structured .npy dtypes are not supported");
     const std::string_view descr = read_string();
     const bool has_byte_order = descr.find_first_of("<>|=") == 0;
@@ -132,8 +125,7 @@ std::string_view take(std::string_view& bytes, size_t count) {
 
 size_t length_bytes(int version) { return version == 1 ? 2 : 4; }
 
-// Leaves `bytes` at the start of the data.
-Header take_header(std::string_view& bytes) {
+std::string_view take_header(std::string_view& bytes) {
   if (!bytes.starts_with(kMagic)) fail("not a .npy file: it does not start with NumPy's signature");
   take(bytes, kMagic.size());
   const int major = static_cast<uint8_t>(take(bytes, 1)[0]);
@@ -141,8 +133,23 @@ Header take_header(std::string_view& bytes) {
   if (major < 1 || major > 3 || minor != 0) fail(".npy format version {}.{} is not supported", major, minor);
   uint32_t length = 0;
   std::ranges::copy(take(bytes, length_bytes(major)), reinterpret_cast<char*>(&length));
-  return HeaderParser(take(bytes, length)).parse();
+  return take(bytes, length);
 }
+
+NpyFormat format_of(std::string_view start, int64_t file_size) {
+  std::string_view rest = start;
+  NpyFormat format = HeaderParser(take_header(rest)).parse();
+  format.data_offset = std::ssize(start) - std::ssize(rest);
+  const int64_t needed = checked_multiply(element_count(format.shape), size_of(format.dtype));
+  if (const int64_t held = file_size - format.data_offset; held != needed) {
+    fail("the .npy file is {}: {}{} takes {} bytes, but {} follow the header",
+         held < needed ? "truncated" : "too long", name_of(format.dtype), to_string(format.shape), needed,
+         held);
+  }
+  return format;
+}
+
+}  // namespace
 
 Array with_axes_reversed(const Array& array) {
   std::vector<int64_t> order(array.shape().size());
@@ -152,30 +159,31 @@ Array with_axes_reversed(const Array& array) {
   return reversed;
 }
 
-}  // namespace
+std::optional<NpyFormat> peek_npy(std::string_view start, int64_t file_size) {
+  try {
+    std::string_view rest = start;
+    take_header(rest);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  return format_of(start, file_size);
+}
+
+void make_native(const NpyFormat& format, std::span<std::byte> elements) {
+  const int64_t element_bytes = size_of(format.dtype);
+  for (size_t at = 0; format.big_endian && at < elements.size(); at += element_bytes)
+    std::ranges::reverse(elements.subspan(at, element_bytes));
+  if (format.dtype != DType::kBool) return;
+  for (std::byte& byte : elements) byte = static_cast<std::byte>(byte != std::byte{0});
+}
 
 Array parse_npy(std::string_view bytes) {
-  Header header = take_header(bytes);
-  const int64_t element_bytes = size_of(header.dtype);
-  const int64_t needed = checked_multiply(element_count(header.shape), element_bytes);
-  if (std::ssize(bytes) != needed) {
-    fail("the .npy file is {}: {}{} takes {} bytes, but {} follow the header",
-         std::ssize(bytes) < needed ? "truncated" : "too long", name_of(header.dtype),
-         to_string(header.shape), needed, bytes.size());
-  }
-
-  if (header.fortran_order) std::ranges::reverse(header.shape);
-  Array array(header.dtype, std::move(header.shape));
-  const std::span data(array.data<char>(), needed);
-  std::ranges::copy(bytes, data.data());
-  if (header.big_endian) {
-    for (int64_t at = 0; at < needed; at += element_bytes)
-      std::ranges::reverse(data.subspan(at, element_bytes));
-  }
-  if (header.dtype == DType::kBool) {
-    for (char& byte : data) byte = byte != 0 ? 1 : 0;
-  }
-  return header.fortran_order ? with_axes_reversed(array) : std::move(array);
+  NpyFormat format = format_of(bytes, std::ssize(bytes));
+  if (format.fortran_order) std::ranges::reverse(format.shape);
+  Array array(format.dtype, format.shape);
+  std::ranges::copy(bytes.substr(format.data_offset), array.data<char>());
+  make_native(format, std::span(array.bytes(), array.byte_size()));
+  return format.fortran_order ? with_axes_reversed(array) : std::move(array);
 }
 
 std::string npy_header(const Array& array) {

@@ -32,17 +32,11 @@ class RankPlanner {
   }
 
   RankStep plan(int64_t rank) {
-    const auto before = from_mesh_.position_of(rank), after = to_mesh_.position_of(rank);
-    RankStep part;
-    if (before && after && index_in_group(*after, identity_axes_) == 0)
-      part.copies = overlaps_.copies(*before, *after);
+    const auto before = from_mesh_.position_of(rank);
+    RankStep part = local_part(before, to_mesh_.position_of(rank));
     if (senders_) {
       add_messages(*senders_, rank, part);
-    } else if (!communicates(step_.kind)) {
-      int64_t copied = 0;
-      for (const Copy& copy : part.copies) copied += element_count(copy.to.shape);
-      part.fills_identity = after && copied < element_count(step_.to.shape_at(*after));
-    } else if (before) {
+    } else if (communicates(step_.kind) && before) {
       const std::vector<int64_t> members = group_of(*before, step_.axes);
       for (const int64_t member : members) part.group.push_back(from_mesh_.rank_at(member));
       if (step_.kind == StepKind::kAllReduce) {
@@ -58,7 +52,34 @@ class RankPlanner {
     return part;
   }
 
+  Pull pull(int64_t position) {
+    RankStep own = local_part(position, position);
+    Pull pull = {own.fills_identity};
+    pull.fetches.push_back({position, std::move(own.copies)});
+    if (!senders_ && step_.kind != StepKind::kAllGather && step_.kind != StepKind::kAllToAll) return pull;
+    // In a collective, the sender is the holder in the receiver's own group.
+    const int64_t own_tile = position_in_group(index_in_group(position, split_axes_), split_axes_);
+    const auto choice =
+        senders_ ? senders_->choice_of(position) : Senders::Choice{position - own_tile, own_tile};
+    for (const auto& [tile, count] : overlaps_.shares_of(position)) {
+      if (tile != choice.own_tile)
+        pull.fetches.push_back({tile + choice.copy, overlaps_.copies(tile, position)});
+    }
+    return pull;
+  }
+
  private:
+  RankStep local_part(std::optional<int64_t> before, std::optional<int64_t> after) const {
+    RankStep part;
+    if (before && after && index_in_group(*after, identity_axes_) == 0)
+      part.copies = overlaps_.copies(*before, *after);
+    if (communicates(step_.kind) || !after) return part;
+    int64_t copied = 0;
+    for (const Copy& copy : part.copies) copied += element_count(copy.to.shape);
+    part.fills_identity = copied < element_count(step_.to.shape_at(*after));
+    return part;
+  }
+
   void add_equal_parts(int64_t position, const std::vector<int64_t>& members, RankStep& part) const {
     const int64_t size = step_.received / (step_.group - 1);
     Round& round = part.rounds.emplace_back();
@@ -122,6 +143,7 @@ class RankPlanner {
   const Mesh& from_mesh_;
   const Mesh& to_mesh_;
   Overlaps overlaps_;
+  std::vector<DeviceAxis> split_axes_ = split_axes(step_.from);
   std::vector<DeviceAxis> identity_axes_;
   std::optional<Senders> senders_;
 };
@@ -137,5 +159,12 @@ std::vector<RankStep> rank_steps(const Step& step, std::span<const int64_t> rank
 }
 
 RankStep rank_step(const Step& step, int64_t rank) { return std::move(rank_steps(step, {&rank, 1}).front()); }
+
+void for_each_pull(const Step& step, std::span<const int64_t> positions,
+                   const std::function<void(int64_t, const Pull&)>& visit) {
+  if (element_count(step.from.shape()) == 0) return;
+  RankPlanner planner(step);
+  for (const int64_t position : positions) visit(position, planner.pull(position));
+}
 
 }  // namespace shardplan

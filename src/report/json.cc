@@ -122,7 +122,9 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
   if (run != nullptr) {
     json["verified"] = run->verified;
     if (!run->magnified.empty()) json["magnified_rounding"] = run->magnified;
-    json["measured"] = {{"peak_bytes", run->peak_bytes}, {"received_bytes", run->received_bytes}};
+    json["measured"] = {
+        {"peak_bytes", run->peak_bytes}, {"received_bytes", run->received_bytes}, {"seconds", run->seconds}};
+    json["processes"] = run->is_simulated ? 1 : plan.program.mesh.size();
     if (!run->losses.empty()) json["losses"] = run->losses;
     json["seeded"] = run->seeded;
     json["files"] = run->files;

@@ -96,6 +96,7 @@ std::string run_text(const Plan& plan, const RunRecord& run, Notation notation) 
   Table facts;
   facts.add({"peak memory", format_bytes(run.peak_bytes)});
   facts.add({"received", format_bytes(run.received_bytes)});
+  facts.add({"took", format_seconds(run.seconds)});
   if (trains && run.files.size() > kFewTensors) {
     facts.add(
         {"wrote", fmt::format("{} and {} other files", run.files.begin()->second, run.files.size() - 1)});
@@ -105,8 +106,8 @@ std::string run_text(const Plan& plan, const RunRecord& run, Notation notation) 
   return fmt::format(
       "{}{}\n{}\nCounted on {}{}\n{}{}", summary(plan, plan.forecast()), explanations_text(plan),
       trains ? "Loss\n" + losses_text(run.losses) : "Outputs\n" + Tables(plan, notation, true).results(),
-      count_of(plan.program.mesh.size(), "simulated device"), trains ? ", in one step" : "", facts.text(),
-      verdict(run));
+      count_of(plan.program.mesh.size(), run.is_simulated ? "simulated device" : "MPI rank"),
+      trains ? ", in one step" : "", facts.text(), verdict(run));
 }
 
 std::string plan_text(const Plan& plan, Notation notation, bool unfolded) {

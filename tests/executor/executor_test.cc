@@ -1,5 +1,6 @@
 #include <fstream>
 
+#include "common/parallel.h"
 #include "graphs.h"
 
 namespace shardplan {
@@ -54,6 +55,19 @@ TEST(Verify, CatchesAWrongRewrite) {
   ASSERT_EQ(verdict_on(planned), "(no error)");
   planned.imported = parse_spec(product("[1,0]"));
   EXPECT_THAT(verdict_on(planned), HasSubstr("is wrong after node 'y' (MatMul)"));
+}
+
+TEST(Execute, GivesTheSameBitsAndCountsOnAnyNumberOfThreads) {
+  const std::string json = spec("a:300,200 b:200,400", {node("MatMul", "a b", "p"), node("Softmax", "p", "s"),
+                                                        node("CumSum", "s", "y", R"("attrs": {"axis": 0})")});
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    const Plan planned = plan_spec(json, at_random(on("x=4,y=6"), seed));
+    set_thread_count(1);
+    const RunResult alone = run_checked(planned);
+    set_thread_count(3);
+    EXPECT_TRUE(close(*run_checked(planned).outputs[0], *alone.outputs[0], 0, 0));
+  }
+  set_thread_count(0);
 }
 
 TEST(Sources, SeededIndicesAreInRangeAndVaried) {

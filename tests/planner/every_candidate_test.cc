@@ -1,5 +1,6 @@
 // Runs every candidate of every op against the unsharded result.
-#include "executor/simulation.h"
+#include "executor/devices.h"
+#include "executor/shared_memory.h"
 #include "op_cases.h"
 #include "planner/catalog.h"
 #include "shardplan/graph/fuse.h"
@@ -133,7 +134,7 @@ void check(const NodeView& view, const Sharding& sharding, const std::vector<Val
         scatter_unevenly(*inputs[i], sharding.inputs[i], view.input(i).element, random)));
     coverage.with_pending_inputs += sharding.inputs[i].pending().empty() ? 0 : 1;
   }
-  Transport transport;
+  SharedMemory transport(mesh.size());
   const std::vector<Shards> outputs = run_node(view, sharding, operands, transport);
   const std::vector<Value> expected = evaluate_node(view.graph, view.node, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -141,13 +142,14 @@ void check(const NodeView& view, const Sharding& sharding, const std::vector<Val
         close(collect(outputs[i], sharding.outputs[i], view.output(i).element), *expected[i], 1e-5, 1e-5));
   }
   const Work work = work_of(view, sharding);
+  const int64_t received = std::reduce(transport.received.begin(), transport.received.end());
   if (work.expected_bytes == work.received_bytes) {
-    ASSERT_EQ(transport.received_bytes(), work.received_bytes);
+    ASSERT_EQ(received, work.received_bytes);
   }
-  ASSERT_LE(transport.received_bytes(), work.received_bytes);
+  ASSERT_LE(received, work.received_bytes);
 
   ++coverage.candidates;
-  coverage.with_letters += transport.received_bytes() > 0 ? 1 : 0;
+  coverage.with_letters += received > 0 ? 1 : 0;
   coverage.with_empty_shards += expected[0]->size() > 0 && outputs[0].back().size() == 0 ? 1 : 0;
   coverage.primitives.insert(view.node.primitive);
 }

@@ -1,8 +1,8 @@
-// Single steps, the transport, and the check that the other tests rely on.
+// Single steps, the mailbox, and the check that the other tests rely on.
 #include <cstring>
 
 #include "executor/check_redistribution.h"
-#include "executor/steps.h"
+#include "executor/rounds.h"
 #include "redistribute/problems.h"
 #include "support.h"
 
@@ -87,29 +87,29 @@ TEST(Steps, LeaveCopiesOfAFloatSumIdentical) {
     from.push_back(reinterpret_cast<const std::byte*>(&input[device]));
     to.push_back(reinterpret_cast<std::byte*>(&output[device]));
   }
-  Transport transport;
-  run_step(step, records, from, to, transport);
+  Mailbox mailbox;
+  play_rounds(step, records, from, to, mailbox);
   EXPECT_THAT(output, testing::Each(output[0]));
   EXPECT_NE(output[0], input[0]);
-  EXPECT_EQ(transport.received_bytes(), 18 * sizeof(Record));
+  EXPECT_EQ(mailbox.received_bytes(), 18 * sizeof(Record));
 }
 
-TEST(Transport, KeepsOrderAndAddsUpTheBusiestOfEachStep) {
-  Transport transport;
-  transport.send(0, 2, Transport::Message(3));
-  transport.send(0, 2, Transport::Message(4));
-  transport.send(1, 2, Transport::Message(5));
-  EXPECT_EQ(transport.receive(0, 2).size(), 3);
-  EXPECT_EQ(transport.receive(0, 2).size(), 4);
-  EXPECT_THROW(transport.receive(0, 2), std::logic_error);
-  EXPECT_THROW(transport.end_step(), std::logic_error);
-  transport.receive(1, 2);
-  transport.end_step();
-  transport.send(2, 0, Transport::Message(1));
-  transport.receive(2, 0);
-  transport.end_step();
-  EXPECT_EQ(transport.received_bytes(), 12 + 1);
-  EXPECT_EQ(transport.sent_bytes(), 7 + 1);
+TEST(Mailbox, KeepsOrderAndAddsUpTheBusiestOfEachStep) {
+  Mailbox mailbox;
+  mailbox.send(0, 2, Mailbox::Message(3));
+  mailbox.send(0, 2, Mailbox::Message(4));
+  mailbox.send(1, 2, Mailbox::Message(5));
+  EXPECT_EQ(mailbox.receive(0, 2).size(), 3);
+  EXPECT_EQ(mailbox.receive(0, 2).size(), 4);
+  EXPECT_THROW(mailbox.receive(0, 2), std::logic_error);
+  EXPECT_THROW(mailbox.end_step(), std::logic_error);
+  mailbox.receive(1, 2);
+  mailbox.end_step();
+  mailbox.send(2, 0, Mailbox::Message(1));
+  mailbox.receive(2, 0);
+  mailbox.end_step();
+  EXPECT_EQ(mailbox.received_bytes(), 12 + 1);
+  EXPECT_EQ(mailbox.sent_bytes(), 7 + 1);
 }
 
 TEST(Check, CatchesWrongDataAndWrongCounts) {

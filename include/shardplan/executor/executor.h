@@ -15,9 +15,6 @@ using NamedValues = std::map<std::string, Value, std::less<>>;
 // Throws Error unless each value is for one of the graph's sources, and suits it.
 void require_suitable(const Graph& graph, const NamedValues& given);
 
-// Throws Error if weights that are not given are missing from their files. Reads none of them.
-void require_weights(const Graph& graph, const NamedValues& given);
-
 // Each source's value is the given one, or else the stored one, or else is drawn from the seed. Drawn
 // integers that serve as indices are in range. Throws Error if a value does not suit its tensor, or weights
 // are missing.
@@ -32,15 +29,20 @@ struct RunResult {
   // received.
   int64_t peak_bytes = 0;
   int64_t received_bytes = 0;
+  // From the first instruction to the end of the last, on the slowest device.
+  double seconds = 0;
+  // On request, when each device ran each instruction, by position in the mesh and then by instruction. They
+  // count from the start of the step, and with microbatches are those of the last.
+  std::vector<std::vector<Span>> spans;
 };
 
-// Runs the plan on simulated devices, each with buffers of its own. The sources are those of its imported
+// Runs the plan on simulated devices, which are spread over the cores. The sources are those of its imported
 // graph. Throws Failure if the data is at fault, as with an index out of range.
-RunResult execute(const Plan& plan, const Values& sources);
+RunResult execute(const Plan& plan, const Values& sources, bool records_spans = false);
 
 // Throws Failure, before anything is allocated, if this machine has too little memory to simulate the
-// program.
-void require_room(const Graph& graph, int64_t devices, int64_t peak_bytes);
+// plan.
+void require_room(const Plan& plan, bool verifies = false);
 
 // Compares a run with the imported graph, unsharded. Throws Failure, naming the first thing that is wrong, on
 // a mismatch. If every instruction is right to within rounding but the graph magnifies it, as a near tie can,

@@ -17,6 +17,6 @@ struct TrainingRun {
 };
 
 // Each step has the same inputs, and starts from what the one before left. Throws as execute and verify do.
-TrainingRun take_steps(const Plan& plan, Values sources, int64_t steps, bool verifies = false);
+TrainingRun take_steps(const Plan& plan, const Values& sources, int64_t steps, bool verifies = false);
 
 }  // namespace shardplan

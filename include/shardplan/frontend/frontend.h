@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "shardplan/graph/evaluate.h"
 
@@ -12,6 +13,16 @@ struct LoadOptions {
   // Values of inputs, by name, where they are known. They bind named dimensions too, and an input that fixes
   // a shape becomes a constant.
   std::map<std::string, Value, std::less<>> values;
+  // The same, for values that are read only if they fix a shape.
+  struct Deferred {
+    Shape shape;
+    std::function<Value()> read;
+  };
+  std::map<std::string, Deferred, std::less<>> deferred;
+
+  // Of a value of either kind, or null.
+  const Shape* shape_of(std::string_view name) const;
+  Value value_of(std::string_view name) const;
 };
 
 // Reads a .json spec or an .onnx model, gzipped or not. Throws Error naming the file, the node and the cause.

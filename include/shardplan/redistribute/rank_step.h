@@ -54,4 +54,19 @@ RankStep rank_step(const Step& step, int64_t rank);
 // The same for many ranks, which is faster than asking for each.
 std::vector<RankStep> rank_steps(const Step& step, std::span<const int64_t> ranks);
 
+// A device's part in a step where it can read the others' inputs, so that only the receivers have work to do.
+// Devices go by position here. In a step that merges, a device has just its own fetch, which it takes from
+// the merged inputs of its group.
+struct Pull {
+  struct Fetch {
+    int64_t source;
+    std::vector<Copy> copies;
+  };
+  bool fills_identity = false;
+  std::vector<Fetch> fetches;  // Its own comes first. No other is empty.
+};
+// The two layouts are on the same devices.
+void for_each_pull(const Step& step, std::span<const int64_t> positions,
+                   const std::function<void(int64_t position, const Pull& pull)>& visit);
+
 }  // namespace shardplan

@@ -12,11 +12,13 @@ std::string plan_text(const Plan& plan, Notation notation = Notation::kNative, b
 
 // What a run adds to a plan's report.
 struct RunRecord {
+  bool is_simulated = true;  // Otherwise each device was an MPI process.
   bool verified = false;
   // How an output differs, if every instruction was right but the graph magnified their rounding.
   std::string magnified;
   int64_t peak_bytes = 0;
   int64_t received_bytes = 0;
+  double seconds = 0;
   std::vector<double> losses;  // Of each training step.
   std::vector<std::string> seeded;
   std::map<std::string, std::string> files;  // By output.

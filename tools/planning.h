@@ -1,0 +1,19 @@
+// What `plan` and `run` share: from their flags to a plan.
+#pragma once
+
+#include "executor/supply.h"
+#include "plan_command.h"
+#include "shardplan/program/plan.h"
+
+namespace shardplan::cli {
+
+// 1 if the flag was not given.
+int64_t parse_positive(std::string_view flag, const std::optional<std::string>& text);
+
+NamedSupplies open_inputs(const PlanArguments& arguments);
+
+// `devices` stands in for --devices where nothing else says how many there are, or the spec says otherwise.
+Plan make_or_read_plan(const PlanArguments& arguments, const NamedSupplies& inputs, bool will_run,
+                       std::optional<int64_t> devices = std::nullopt);
+
+}  // namespace shardplan::cli

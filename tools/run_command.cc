@@ -1,0 +1,97 @@
+#include "run_command.h"
+
+#include "arguments.h"
+#include "common/fail.h"
+#include "common/parallel.h"
+#include "common/table.h"
+#include "executor/room.h"
+#include "executor/sources.h"
+#include "output_files.h"
+#include "planning.h"
+#include "shardplan/kernels/npy.h"
+#include "shardplan/report/report.h"
+
+namespace shardplan::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+void apply_limits(const PlanArguments& arguments, World& world) {
+  constexpr int64_t kMostThreads = 1024;
+  const int64_t threads = parse_positive("--threads", arguments.threads);
+  if (threads > kMostThreads) fail("--threads must be at most {}", kMostThreads);
+  if (arguments.threads) set_thread_count(static_cast<int>(threads));
+  if (!arguments.message_limit) return;
+  const int64_t limit = parse_bytes("--message-limit", *arguments.message_limit);
+  if (limit < 1 || limit > world.message_limit) fail("--message-limit must be from 1B to 1GiB");
+  world.message_limit = limit;
+}
+
+// Only the leader reads the graph or the plan file.
+Plan shared_plan(const PlanArguments& arguments, const NamedSupplies& inputs, World& world) {
+  if (world.simulates()) return make_or_read_plan(arguments, inputs, true);
+  std::string bytes;
+  if (!world.leads()) {
+    world.broadcast(bytes);
+    return parse_plan(bytes);
+  }
+  Plan made = make_or_read_plan(arguments, inputs, true, world.size());
+  within(arguments.file, [&] { require_processes(made.program.mesh, world); });
+  world.broadcast(bytes = serialize_plan(made));
+  return made;
+}
+
+void write_outputs(const Graph& graph, const RunResult& result, const fs::path& folder, RunRecord& record) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) throw Failure(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
+  OutputFiles files;
+  for (size_t i = 0; i < result.outputs.size(); ++i) {
+    // A source's next value goes by the source's name, so that it can be given back.
+    const Tensor& output = graph[graph.outputs()[i]];
+    const std::string& name = output.replaces >= 0 ? graph[output.replaces].name : output.name;
+    const Array& value = *result.outputs[i];
+    record.files[name] = (folder / (as_file_name(name) + ".npy")).string();
+    files.add(record.files[name],
+              {npy_header(value), {value.data<char>(), static_cast<size_t>(value.byte_size())}});
+  }
+  files.commit();
+}
+
+}  // namespace
+
+void run_command(const PlanArguments& arguments) {
+  World& world = join_world();
+  apply_limits(arguments, world);
+  const Notation notation = parse_notation(arguments.notation);
+  const int64_t seed = parse_count("--seed", arguments.seed);
+  const Job job = {.steps = parse_positive("--steps", arguments.steps), .verifies = arguments.verify};
+  const NamedSupplies inputs = open_inputs(arguments);
+  const Plan made = shared_plan(arguments, inputs, world);
+  const Graph& graph = made.imported;
+  const SuppliedSources sources = within(arguments.file, [&] {
+    return supply_sources(graph, inputs, seed, world,
+                          [&](const Supplies& supplies) { require_room(made, supplies, world, job); });
+  });
+  RunRecord record;
+  for (const TensorId id : sources.seeded) record.seeded.push_back(graph[id].name);
+  if (world.leads() && !record.seeded.empty()) {
+    fmt::print(stderr, "shardplan: no value was given for {}; using seeded values (--seed {})\n",
+               printable(fmt::to_string(fmt::join(record.seeded, ", "))), seed);
+  }
+
+  const JobResult result =
+      within(arguments.file, [&] { return run_job(made, sources.supplies, world, job); });
+  if (!world.leads()) return;
+  record.is_simulated = world.simulates();
+  record.verified = arguments.verify;
+  record.magnified = result.magnified.value_or("");
+  record.peak_bytes = result.last.peak_bytes;
+  record.received_bytes = result.last.received_bytes;
+  record.seconds = result.last.seconds;
+  record.losses = result.losses;
+  if (arguments.output_dir) write_outputs(graph, result.last, *arguments.output_dir, record);
+  fmt::print("{}", arguments.json ? plan_json(made, notation, &record) : run_text(made, record, notation));
+}
+
+}  // namespace shardplan::cli
