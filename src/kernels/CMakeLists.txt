@@ -13,8 +13,6 @@ target_compile_definitions(shardplan_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 # A multiply-add that the compiler fused in a loop but not in its remainder would make results depend on position.
 set_source_files_properties(floats.cc functions.cc reduce.cc row_folds.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
-# The processor overlaps the long chains of neighbouring vectors only if their instructions alternate.
-set_property(SOURCE floats.cc APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 # Of Debian's three builds of OpenBLAS, the serial one is not safe to call from several threads, and the pthread one
 # starts threads with the process. The archive is linked, since the loader may pick any of the three.

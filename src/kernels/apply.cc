@@ -14,18 +14,22 @@ using Pair = std::array<int64_t, 2>;
 
 constexpr int64_t kVectorBytes = 32;
 
-// Fills each row with one element of the column, by whole vectors. The next row overwrites what spills over.
+// Fills each row with one element of the column.
 template <class Bits>
 void spread_column(const Bits* column, int64_t stride, Pair shape, Bits* to) {
   constexpr int64_t kLanes = kVectorBytes / sizeof(Bits);
   vectorised([=] {
-    for (int64_t row = 0; row < shape[0]; ++row) {
-      const Bits element = column[row * stride];
-      for (int64_t i = 0; i < shape[1]; i += kLanes) {
+    if (shape[1] <= kLanes) {
+      // A short row takes one whole vector, and the next row overwrites what spills over.
+      for (int64_t row = 0; row < shape[0]; ++row) {
+        const Bits element = column[row * stride];
 #pragma GCC unroll 1
-        for (int64_t lane = 0; lane < kLanes; ++lane) to[row * shape[1] + i + lane] = element;
+        for (int64_t lane = 0; lane < kLanes; ++lane) to[row * shape[1] + lane] = element;
       }
+      return;
     }
+    for (int64_t row = 0; row < shape[0]; ++row)
+      std::fill_n(to + row * shape[1], shape[1], column[row * stride]);
   });
 }
 
@@ -35,8 +39,8 @@ class Stage {
   const void* view(const Array& array, int64_t start, Pair strides, Pair shape, DType dtype) {
     // A scalar or a bias is asked for again and again.
     if (view_ != nullptr && start == start_ && shape[0] <= shape_[0] && shape[1] <= shape_[1]) return view_;
-    const int64_t element_bytes = size_of(array.dtype());
-    const std::byte* elements = array.bytes() + start * element_bytes;
+    if (view_ == nullptr) element_bytes_ = size_of(array.dtype());
+    const std::byte* elements = array.bytes() + start * element_bytes_;
     if (!is_dense(strides, shape)) {
       broadcast(array.dtype(), elements, strides, shape);
       elements = broadcast_;
@@ -54,7 +58,7 @@ class Stage {
 
   void broadcast(DType dtype, const std::byte* elements, Pair strides, Pair shape) {
     if (strides[1] != 0)
-      return copy_box(elements, strides, broadcast_, Pair{shape[1], 1}, shape, size_of(dtype));
+      return copy_box(elements, strides, broadcast_, Pair{shape[1], 1}, shape, element_bytes_);
     with_bits_type(dtype, [&]<class Bits>() {
       spread_column(reinterpret_cast<const Bits*>(elements), strides[0], shape,
                     reinterpret_cast<Bits*>(broadcast_));
@@ -64,6 +68,7 @@ class Stage {
   alignas(ChunkBuffer) std::byte broadcast_[sizeof(ChunkBuffer) + kVectorBytes];
   ChunkBuffer widened_;
   const void* view_ = nullptr;
+  int64_t element_bytes_ = 0;
   int64_t start_ = 0;
   Pair shape_ = {0, 0};
 };
@@ -102,19 +107,24 @@ void apply(const Function& function, std::span<const Array* const> operands, Arr
   if (out.size() == 0) return;
   std::array<DType, kMaxArity> dtypes;
   std::ranges::transform(operands, dtypes.begin(), &Array::dtype);
-  const Recipe recipe = recipe_for(function, std::span(dtypes).first(operands.size()));
+  Recipe recipe = recipe_for(function, std::span(dtypes).first(operands.size()));
 
   ApplyLoops loops;
   add_broadcast_loops(operands, out.shape(), loops);
   const ApplyLoops::Loop columns = loops.take_inner();
   const ApplyLoops::Loop rows = loops.take_inner();
+  // Norms and softmax apply one number to each long row, which need not be spread out.
+  const bool has_scalar =
+      recipe.loop_with_scalar != nullptr && columns.strides[1] == 0 && columns.extent >= kChunk / 4;
+  if (has_scalar) recipe.loop = recipe.loop_with_scalar;
+  const auto is_scalar = [&](size_t operand) { return has_scalar && operand == 1; };
   Sink sink(out.byte_size());
   bool is_staged = sink.streams() || recipe.gives != recipe.result;
   for (size_t i = 0; i < operands.size(); ++i)
-    is_staged |= columns.strides[i] == 0 || recipe.takes[i] != dtypes[i];
+    is_staged |= (columns.strides[i] == 0 && !is_scalar(i)) || recipe.takes[i] != dtypes[i];
   // Short rows share a chunk, so that they do not each pay for staging.
   const int64_t width = is_staged ? std::min(columns.extent, kChunk) : columns.extent;
-  const int64_t height = std::max<int64_t>(kChunk / width, 1);
+  const int64_t height = has_scalar ? 1 : std::max<int64_t>(kChunk / width, 1);
   const int64_t result_bytes = size_of(recipe.result);
 
   std::array<Stage, kMaxArity> stages;
@@ -123,8 +133,8 @@ void apply(const Function& function, std::span<const Array* const> operands, Arr
     for_each_patch(origin, rows, height, columns, width, [&](const auto& at, int64_t tall, int64_t wide) {
       std::array<const void*, kMaxArity> staged{};
       for (size_t i = 0; i < operands.size(); ++i) {
-        staged[i] = stages[i].view(*operands[i], at[i], {rows.strides[i], columns.strides[i]}, {tall, wide},
-                                   recipe.takes[i]);
+        staged[i] = stages[i].view(*operands[i], at[i], {rows.strides[i], columns.strides[i]},
+                                   {tall, is_scalar(i) ? 1 : wide}, recipe.takes[i]);
       }
       sink.fill(to, tall * wide * result_bytes,
                 [&](std::byte* place) { compute_chunk(recipe, staged.data(), place, tall * wide); });

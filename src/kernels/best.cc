@@ -1,6 +1,7 @@
 // The search behind ArgMin and ArgMax. Highway compiles this file once for each instruction set.
 #include "kernels/best.h"
 
+#include <bit>
 #include <utility>
 
 #include "kernels/order.h"
@@ -27,7 +28,7 @@ class Search {
 
   void run(const Key* in, const Lines lines, Entry<Key>* best) const {
     const int64_t slab_size = lines.extent * lines.inner;
-    if (lines.inner == 1 && lines.extent <= kLongestTurnedRow && lines.outer >= kTurnedRows) {
+    if (lines.inner == 1 && lines.extent < kLanes && lines.outer >= kTurnedRows) {
       search_turned_rows(in, lines.outer, lines.extent, best);
     } else if (slab_size < kLanes) {
       lines.for_each(
@@ -55,8 +56,7 @@ class Search {
   static constexpr int64_t kStrip = 8192 / sizeof(Key);
   // Rows narrower than a vector are joined into one of about this size.
   static constexpr int64_t kJoinedRow = 256 / sizeof(Key);
-  // Rows this short are transposed, so many at a time, and searched as columns.
-  static constexpr int64_t kLongestTurnedRow = 16;
+  // Rows shorter than a vector are transposed, so many at a time, and searched as columns.
   static constexpr int64_t kTurnedRows = 128;
 
   Entry<Key> entry(const Key* line, int64_t stride, int64_t position) const {
@@ -105,22 +105,28 @@ class Search {
   template <int64_t Vectors>
   HWY_INLINE int64_t search_vectors(const Key* elements, int64_t count) const {
     const Tag d;
-    const auto start = [=](int64_t i) { return std::min(i * kLanes, count - kLanes); };
+    const auto start = [=](int64_t i) { return i == 0 ? 0 : std::min(i * kLanes, count - kLanes); };
     std::array<Vector, Vectors> loaded;
     for (int64_t i = 0; i < Vectors; ++i) loaded[i] = keys(elements + start(i));
     Vector lowest = loaded[0];
     for (int64_t i = 1; i < Vectors; ++i) lowest = hn::Min(lowest, loaded[i]);
     lowest = lowest_lane(d, lowest);
 
-    // Inverting the positions makes the last one the lowest.
-    const Key invert = last_wins_ ? -1 : 0;
-    Vector winner = hn::Set(d, Order::kWorst);
-    for (int64_t i = 0; i < Vectors; ++i) {
-      const Vector positions = hn::Add(hn::Iota(d, 0), hn::Set(d, static_cast<Key>(start(i))));
-      winner = hn::IfThenElse(hn::Eq(loaded[i], lowest),
-                              hn::Min(winner, hn::Xor(positions, hn::Set(d, invert))), winner);
+    // Each element that ties with the lowest sets a bit, and a word holds those of several vectors.
+    constexpr int64_t kPerWord = std::min(Vectors, 64 / kLanes);
+    int64_t winner = -1;
+    for (int64_t word = 0; word < Vectors; word += kPerWord) {
+      uint64_t ties = 0;
+      for (int64_t i = word; i < word + kPerWord; ++i) {
+        std::array<uint8_t, 8> bits;
+        hn::StoreMaskBits(d, hn::Eq(loaded[i], lowest), bits.data());
+        for (int64_t lane = 0; lane < kLanes; lane += 8)
+          ties |= uint64_t{bits[lane / 8]} << (start(i) - start(word) + lane);
+      }
+      if (kPerWord == Vectors || (ties != 0 && (last_wins_ || winner < 0)))
+        winner = start(word) + (last_wins_ ? 63 - std::countl_zero(ties) : std::countr_zero(ties));
     }
-    return hn::GetLane(lowest_lane(d, winner)) ^ invert;
+    return winner;
   }
 
   // Where the winning group of each piece starts. Each lane remembers its lowest value and in which turn it
@@ -212,8 +218,11 @@ class Search {
   template <int64_t Vectors>
   void search_short_rows(const Key* in, int64_t rows, int64_t extent, Entry<Key>* best) const {
     const Search search = *this;  // A copy, which the stores cannot alias.
-    for (int64_t row = 0; row < rows; ++row, in += extent)
+    constexpr int64_t kRowsAhead = 32;
+    for (int64_t row = 0; row < rows; ++row, in += extent) {
+      if (row + kRowsAhead < rows) __builtin_prefetch(in + kRowsAhead * extent);
       best[row] = search.entry(in, 1, search.search_vectors<Vectors>(in, extent));
+    }
   }
 
   void search_rows(const Key* in, int64_t rows, int64_t extent, Entry<Key>* best) const {
@@ -232,18 +241,14 @@ class Search {
   void search_turned_rows(const Key* in, int64_t rows, int64_t extent, Entry<Key>* best) const {
     const Search search = *this;  // A copy, which the stores cannot alias.
     const Tag d;
-    std::array<Key, kLongestTurnedRow * kTurnedRows> turned;
+    std::array<Key, std::max<int64_t>(kLanes, 16) * kTurnedRows> turned;
     std::array<Key, kTurnedRows> positions;
     const int64_t origin = last_wins_ ? extent - 1 : 0, direction = last_wins_ ? -1 : 1;
     for (int64_t next = 0; next < rows; next += kTurnedRows) {
       const int64_t first_row = std::min(next, rows - kTurnedRows);
       const Key* batch = in + first_row * extent;
-      const bool has_next = first_row + 2 * kTurnedRows <= rows;
       transpose_rows(batch, kTurnedRows, extent, rows - first_row, sizeof(Key), turned.data());
       for (int64_t i = 0; i < kTurnedRows; i += kLanes) {
-        // Memory would otherwise be idle while a batch is searched.
-        for (int64_t ahead = 0; has_next && ahead < kLanes * extent; ahead += 64 / sizeof(Key))
-          __builtin_prefetch(batch + (kTurnedRows + i) * extent + ahead);
         Vector lowest = hn::Set(d, Order::kWorst), position = hn::Set(d, static_cast<Key>(origin)),
                winner = position;
         for (int64_t turn = 0; turn < extent; ++turn) {

@@ -1,4 +1,10 @@
 // Highway compiles this file once for each instruction set.
+
+// The processor overlaps the long chains of neighbouring vectors only if their instructions alternate.
+#if !defined(__clang__) && !defined(HWY_TARGET_INCLUDE)
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "kernels/floats.h"
 
 #include <algorithm>
@@ -24,26 +30,16 @@ struct Arithmetic {
   static HWY_INLINE V div(V a, V b) { return hn::Div(a, b); }
 };
 
-// An ElementLoop that applies Op to vectors.
+// Loops that apply Op to vectors.
 template <auto Op, class In, class Out = In>
 class Map {
  public:
   static void loop(const void* const* operands, void* result, int64_t count) {
-    const auto* a = static_cast<const In*>(operands[0]);
-    const auto* b = static_cast<const In*>(operands[kIsUnary ? 0 : 1]);
-    auto* out = static_cast<Out*>(result);
-    const int64_t rest = count % kStep;
-    const int64_t whole = count - rest;
-    whole_steps(a, b, out, whole);
-    if (rest == 0) return;
-    // The last elements are padded to a step, so that the very same instructions compute them.
-    std::array<In, kStep> last_a{}, last_b{};
-    std::array<Out, kStep> last_out;
-    std::copy_n(a + whole, rest, last_a.begin());
-    if (!kIsUnary) std::copy_n(b + whole, rest, last_b.begin());
-    whole_steps(last_a.data(), last_b.data(), last_out.data(), kStep);
-    std::copy_n(last_out.begin(), rest, out + whole);
+    run(static_cast<const In*>(operands[0]), static_cast<const In*>(operands[kIsUnary ? 0 : 1]), 1,
+        static_cast<Out*>(result), count);
   }
+
+  static constexpr FloatLoops loops() { return {loop, kIsUnary ? nullptr : loop_with_scalar}; }
 
  private:
   using Tag = hn::ScalableTag<Lane<In>>;
@@ -52,7 +48,28 @@ class Map {
   static constexpr int64_t kStep = kVectors * kLanes;
   static constexpr bool kIsUnary = std::is_invocable_v<decltype(Op), hn::Vec<Tag>>;
 
-  static HWY_NOINLINE void whole_steps(const In* a, const In* b, Out* out, int64_t count) {
+  static void loop_with_scalar(const void* const* operands, void* result, int64_t count) {
+    std::array<In, kStep> repeated;
+    repeated.fill(*static_cast<const In*>(operands[1]));
+    run(static_cast<const In*>(operands[0]), repeated.data(), 0, static_cast<Out*>(result), count);
+  }
+
+  // `b_moves` is 1, or 0 to read the same step of b throughout.
+  static void run(const In* a, const In* b, int64_t b_moves, Out* out, int64_t count) {
+    const int64_t rest = count % kStep;
+    const int64_t whole = count - rest;
+    whole_steps(a, b, b_moves, out, whole);
+    if (rest == 0) return;
+    // The last elements are padded to a step, so that the very same instructions compute them.
+    std::array<In, kStep> last_a{}, last_b{};
+    std::array<Out, kStep> last_out;
+    std::copy_n(a + whole, rest, last_a.begin());
+    if (!kIsUnary) std::copy_n(b + whole * b_moves, rest, last_b.begin());
+    whole_steps(last_a.data(), last_b.data(), 1, last_out.data(), kStep);
+    std::copy_n(last_out.begin(), rest, out + whole);
+  }
+
+  static HWY_NOINLINE void whole_steps(const In* a, const In* b, int64_t b_moves, Out* out, int64_t count) {
     const Tag d;
     for (int64_t done = 0; done < count; done += kStep) {
       std::array<hn::Vec<Tag>, kVectors> results;
@@ -61,7 +78,7 @@ class Map {
         if constexpr (kIsUnary) {
           results[i] = Op(load(d, a + done + i * kLanes));
         } else {
-          results[i] = Op(load(d, a + done + i * kLanes), load(d, b + done + i * kLanes));
+          results[i] = Op(load(d, a + done + i * kLanes), load(d, b + done * b_moves + i * kLanes));
         }
       }
 #pragma GCC unroll 4
@@ -72,12 +89,13 @@ class Map {
 
 // In the order of FloatOp.
 template <class T, class A = Arithmetic<Lane<T>>, class M = Math<Lane<T>>>
-constexpr std::array kLoops = {Map<A::add, T>::loop,      Map<A::sub, T>::loop,     Map<A::mul, T>::loop,
-                               Map<A::div, T>::loop,      Map<M::exp, T>::loop,     Map<M::log, T>::loop,
-                               Map<M::tanh, T>::loop,     Map<M::sigmoid, T>::loop, Map<M::erf, T>::loop,
-                               Map<M::softplus, T>::loop, Map<M::sin, T>::loop,     Map<M::cos, T>::loop};
+constexpr std::array kLoops = {
+    Map<A::add, T>::loops(),      Map<A::sub, T>::loops(),     Map<A::mul, T>::loops(),
+    Map<A::div, T>::loops(),      Map<M::exp, T>::loops(),     Map<M::log, T>::loops(),
+    Map<M::tanh, T>::loops(),     Map<M::sigmoid, T>::loops(), Map<M::erf, T>::loops(),
+    Map<M::softplus, T>::loops(), Map<M::sin, T>::loops(),     Map<M::cos, T>::loops()};
 
-ElementLoop find_loop(FloatOp op, DType dtype) {
+FloatLoops find_loops(FloatOp op, DType dtype) {
   return with_float_type(dtype, [op]<class T>() { return kLoops<T>[static_cast<size_t>(op)]; });
 }
 
@@ -100,11 +118,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shardplan::kernels {
 
-HWY_EXPORT(find_loop);
+HWY_EXPORT(find_loops);
 HWY_EXPORT(widen);
 HWY_EXPORT(narrow);
 
-ElementLoop float_loop(FloatOp op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_loop)(op, dtype); }
+FloatLoops float_loops(FloatOp op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_loops)(op, dtype); }
 
 void widen_halves(DType half, const void* from, float* to, int64_t count) {
   HWY_DYNAMIC_DISPATCH(widen)(half, from, to, count);

@@ -25,8 +25,13 @@ enum class FloatOp : uint8_t {
   kCos
 };
 
+struct FloatLoops {
+  ElementLoop dense;
+  ElementLoop with_scalar;  // The second operand is one element. Null if there is no second.
+};
+
 // Operands and result have `dtype`, which is any float.
-ElementLoop float_loop(FloatOp op, DType dtype);
+FloatLoops float_loops(FloatOp op, DType dtype);
 
 // Between float32 and `half`, which is float16 or bfloat16.
 void widen_halves(DType half, const void* from, float* to, int64_t count);

@@ -89,7 +89,8 @@ template <FloatOp Op>
 std::optional<Recipe> float_recipe(std::span<const DType> dtypes) {
   const DType dtype = dtypes[0];
   if (!is_float(dtype) || dtypes.back() != dtype) return std::nullopt;
-  return Recipe{float_loop(Op, dtype), {dtype, dtype}, dtype, dtype};
+  const FloatLoops loops = float_loops(Op, dtype);
+  return Recipe{loops.dense, {dtype, dtype}, dtype, dtype, loops.with_scalar};
 }
 
 template <FloatOp Op>

@@ -13,6 +13,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 HWY_BEFORE_NAMESPACE();
 namespace shardplan::kernels::HWY_NAMESPACE {
@@ -22,15 +23,18 @@ template <class T>
 struct Constants;
 
 // A constant in parts is their sum. All but the last are short, so that their multiples are exact.
-// kLogErfc is a minimax fit of log(erfc(x)) / x up to kErfIsOne, weighted by its effect on erf(x).
+// The polynomials are minimax fits, weighted by their effect on the result: kExp of (exp(x) - 1 - x) / x^2
+// within log(2) / 2 of zero, and kLogErfc of 1 + log(erfc(x)) / x up to kErfIsOne.
 template <>
 struct Constants<float> {
   static constexpr std::array kLn2 = {0x1.62e4p-1F, 0x1.7f7d1cp-20F};
   static constexpr std::array kHalfPi = {0x1.92p0F, 0x1.fb4p-12F, 0x1.444p-24F, 0x1.68cp-39F,
                                          0x1.1a6264p-54F};
   static constexpr float kLargestAngle = 8192, kExpIsNormal = 86, kExpIsZero = -104, kErfIsOne = 4;
-  static constexpr int kExpTerms = 6, kLogTerms = 4, kSinTerms = 4, kCosTerms = 5;
-  static constexpr std::array kLogErfc = {-1.12837921F,    -0.636616499F,    -0.102814386F,
+  static constexpr int kLogTerms = 4, kSinTerms = 4, kCosTerms = 5;
+  static constexpr std::array kExp = {0.499999981F, 0.166665431F, 0.0416672037F, 0.00836658794F,
+                                      0.00138823777F};
+  static constexpr std::array kLogErfc = {-0.12837921F,    -0.636616499F,    -0.102814386F,
                                           0.0193216157F,   -0.000205525214F, -0.00125192591F,
                                           0.000381080823F, -4.07214541e-05F};
 };
@@ -41,9 +45,13 @@ struct Constants<double> {
   static constexpr std::array kHalfPi = {0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
                                          0x1.b839a252049c1p-104};
   static constexpr double kLargestAngle = 1 << 20, kExpIsNormal = 707, kExpIsZero = -746, kErfIsOne = 6;
-  static constexpr int kExpTerms = 12, kLogTerms = 9, kSinTerms = 7, kCosTerms = 8;
+  static constexpr int kLogTerms = 9, kSinTerms = 7, kCosTerms = 8;
+  static constexpr std::array kExp = {0.50000000000000056,    0.16666666666666599,    0.041666666666574724,
+                                      0.0083333333333827468,  0.0013888888932132287,  0.00019841269734440542,
+                                      2.4801504651837129e-05, 2.7557393182371318e-06, 2.7626271402167998e-07,
+                                      2.5058493099241828e-08};
   static constexpr std::array kLogErfc = {
-      -1.1283791670955126,     -0.6366197723676118,     -0.10277260330004623,    0.019128446962760469,
+      -0.12837916709551257,    -0.6366197723676118,     -0.10277260330004623,    0.019128446962760469,
       0.0002091952338074338,   -0.0016962105544344392,  0.00059014692618334936,  -2.5955573105058081e-05,
       -6.4289146945716372e-05, 2.9322009874431688e-05,  -2.7937953963072553e-06, -3.566853222995628e-06,
       2.4315737820636758e-06,  -8.5485842434542482e-07, 1.7467246878585485e-07,  -8.6010544345935282e-09,
@@ -51,13 +59,13 @@ struct Constants<double> {
       -8.6855610209232147e-12, 4.7353877532086098e-13,  -1.1750739136561139e-14};
 };
 
-// 1 / first!, 1 / (first + step)! and so on.
+// 1 / first!, 1 / (first + 2)! and so on.
 template <class T, int Terms>
-constexpr std::array<T, Terms> inverse_factorials(int first, int step) {
+constexpr std::array<T, Terms> inverse_factorials(int first) {
   std::array<T, Terms> terms;
   double factorial = 1;
   for (int i = 0, n = 1; i < Terms; ++i) {
-    for (; n <= first + i * step; ++n) factorial *= n;
+    for (; n <= first + 2 * i; ++n) factorial *= n;
     terms[i] = static_cast<T>(1 / factorial);
   }
   return terms;
@@ -117,7 +125,7 @@ class Math {
 
   static HWY_INLINE V erf(V x) {
     const V magnitude = at_most(hn::Abs(x), C::kErfIsOne);
-    return hn::CopySign(expm1(hn::Mul(magnitude, polynomial(magnitude, C::kLogErfc))), x);
+    return hn::CopySign(expm1(hn::MulSub(magnitude, polynomial(magnitude, C::kLogErfc), magnitude)), x);
   }
 
   // max(x, 0) + log(1 + exp(-|x|)), with what rounding takes from the inner sum put back.
@@ -139,6 +147,7 @@ class Math {
   using BitsTag = hn::RebindToUnsigned<Tag>;
   using Bits = hn::Vec<BitsTag>;
   static constexpr int kFractionBits = Limits::digits - 1;
+  static constexpr std::array kRoughLn2 = {std::numbers::ln2_v<T>};
   static constexpr int kBias = Limits::max_exponent - 1;
   // Adding this rounds to an integer, and leaves that integer plus the exponent bias in the lowest bits.
   static constexpr T kRounder = static_cast<T>(uint64_t{3} << (kFractionBits - 1)) + kBias;
@@ -153,16 +162,13 @@ class Math {
     return hn::IfThenElse(hn::Gt(x, all(limit)), all(limit), x);
   }
 
-  // The lowest power comes first. Even and odd powers make two chains, which halves the latency.
+  // The lowest power comes first.
   template <size_t Terms>
   static HWY_INLINE V polynomial(V x, const std::array<T, Terms>& terms) {
-    const V square = hn::Mul(x, x);
-    V chains[2] = {all(terms[Terms - 2]), all(terms[Terms - 1])};
+    V sum = all(terms.back());
 #pragma GCC unroll 32
-    for (size_t i = Terms - 3; i > 0; --i)
-      chains[(Terms - i) % 2] = hn::MulAdd(chains[(Terms - i) % 2], square, all(terms[i]));
-    const V higher = hn::MulAdd(chains[Terms % 2], x, chains[(Terms - 1) % 2]);
-    return hn::MulAdd(higher, x, all(terms[0]));
+    for (size_t i = 2; i <= Terms; ++i) sum = hn::MulAdd(sum, x, all(terms[Terms - i]));
+    return sum;
   }
 
   // x = (n - kRounder) * step + rest, where the rest is at most about half a step.
@@ -170,27 +176,28 @@ class Math {
     V n;
     V rest;
   };
-  template <size_t Parts>
-  static HWY_INLINE Steps count_steps(V x, const std::array<T, Parts>& step) {
-    const V n = hn::MulAdd(x, all(1 / (step[0] + step[1])), all(kRounder));
+  template <const auto& Step>
+  static HWY_INLINE Steps count_steps(V x) {
+    constexpr T kInverse = 1 / std::accumulate(Step.begin(), Step.end(), T{0});
+    const V n = hn::MulAdd(x, all(kInverse), all(kRounder));
     const V whole = hn::Sub(n, all(kRounder));
 #pragma GCC unroll 8
-    for (const T part : step) x = hn::NegMulAdd(whole, all(part), x);
+    for (const T part : Step) x = hn::NegMulAdd(whole, all(part), x);
     return {n, x};
   }
 
   static HWY_INLINE V power_of_two(V n) { return from_bits(hn::ShiftLeft<kFractionBits>(bits(n))); }
 
   // exp(x) = power_of_two(n) * (1 + rest).
+  template <const auto& Ln2 = C::kLn2>
   static HWY_INLINE Steps split_exp(V x) {
-    static constexpr auto kTerms = inverse_factorials<T, C::kExpTerms>(2, 1);
-    const auto [n, r] = count_steps(x, C::kLn2);
-    return {n, hn::MulAdd(hn::Mul(r, r), polynomial(r, kTerms), r)};
+    const auto [n, r] = count_steps<Ln2>(x);
+    return {n, hn::MulAdd(hn::Mul(r, r), polynomial(r, C::kExp), r)};
   }
 
-  // For |x| < kExpIsNormal.
+  // For |x| < kExpIsNormal. The error grows with x, where tanh and erf are flat.
   static HWY_INLINE V expm1(V x) {
-    const auto [n, rest] = split_exp(x);
+    const auto [n, rest] = split_exp<kRoughLn2>(x);
     const V power = power_of_two(n);
     return hn::MulAdd(power, rest, hn::Sub(power, all(1)));
   }
@@ -211,9 +218,9 @@ class Math {
 
   // sin(x + quarters * pi / 2), for 0 <= x <= kLargestAngle.
   static HWY_INLINE V sine(V x, int quarters) {
-    static constexpr auto kSinTerms = inverse_factorials<T, C::kSinTerms>(3, 2);
-    static constexpr auto kCosTerms = inverse_factorials<T, C::kCosTerms>(2, 2);
-    const auto [n, r] = count_steps(x, C::kHalfPi);
+    static constexpr auto kSinTerms = inverse_factorials<T, C::kSinTerms>(3);
+    static constexpr auto kCosTerms = inverse_factorials<T, C::kCosTerms>(2);
+    const auto [n, r] = count_steps<C::kHalfPi>(x);
     const V z = hn::Neg(hn::Mul(r, r));
     const V sin = hn::MulAdd(hn::Mul(z, r), polynomial(z, kSinTerms), r);
     const V cos = hn::MulAdd(z, polynomial(z, kCosTerms), all(1));

@@ -101,9 +101,9 @@ TEST(Rank, GivesWorkedIndices) {
 }
 
 TEST(Rank, FindsTheBestOnEveryInstructionSet) {
-  const std::vector<Shape> shapes = {{2, 1, 1},    {2, 3, 2},    {5, 8, 1},     {4, 17, 1},  {3, 33, 1},
-                                     {9, 70, 1},   {4, 1100, 1}, {1, 17000, 1}, {2, 30, 3},  {1, 300, 35},
-                                     {1, 2, 2051}, {1, 1, 70},   {300, 3, 1},   {129, 16, 1}};
+  const std::vector<Shape> shapes = {{2, 1, 1},    {2, 3, 2},    {5, 8, 1},     {4, 17, 1},   {3, 33, 1},
+                                     {9, 70, 1},   {4, 1100, 1}, {1, 17000, 1}, {2, 30, 3},   {1, 300, 35},
+                                     {1, 2, 2051}, {1, 1, 70},   {300, 3, 1},   {129, 15, 1}, {3, 120, 1}};
   for_each_ranking(1, [&](const Ranking& ranking) {
     for (const Shape& shape : shapes) {
       // Long rows of random bits nearly always hold a NaN, so plain numbers are a case of their own.
