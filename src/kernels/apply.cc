@@ -14,22 +14,20 @@ using Pair = std::array<int64_t, 2>;
 
 constexpr int64_t kVectorBytes = 32;
 
-// Fills each row with one element of the column.
+// Fills each row with one element of the column, by whole vectors. The next row overwrites what spills over.
 template <class Bits>
 void spread_column(const Bits* column, int64_t stride, Pair shape, Bits* to) {
   constexpr int64_t kLanes = kVectorBytes / sizeof(Bits);
   vectorised([=] {
-    if (shape[1] <= kLanes) {
-      // A short row takes one whole vector, and the next row overwrites what spills over.
-      for (int64_t row = 0; row < shape[0]; ++row) {
-        const Bits element = column[row * stride];
+    const auto put = [=](Bits element, Bits* at) {
 #pragma GCC unroll 1
-        for (int64_t lane = 0; lane < kLanes; ++lane) to[row * shape[1] + lane] = element;
-      }
-      return;
+      for (int64_t lane = 0; lane < kLanes; ++lane) at[lane] = element;
+    };
+    for (int64_t row = 0; row < shape[0]; ++row) {
+      const Bits element = column[row * stride];
+      put(element, to + row * shape[1]);
+      for (int64_t i = kLanes; i < shape[1]; i += kLanes) put(element, to + row * shape[1] + i);
     }
-    for (int64_t row = 0; row < shape[0]; ++row)
-      std::fill_n(to + row * shape[1], shape[1], column[row * stride]);
   });
 }
 
@@ -122,9 +120,12 @@ void apply(const Function& function, std::span<const Array* const> operands, Arr
   bool is_staged = sink.streams() || recipe.gives != recipe.result;
   for (size_t i = 0; i < operands.size(); ++i)
     is_staged |= (columns.strides[i] == 0 && !is_scalar(i)) || recipe.takes[i] != dtypes[i];
+  int64_t widest = size_of(recipe.gives);
+  for (size_t i = 0; i < operands.size(); ++i) widest = std::max(widest, size_of(recipe.takes[i]));
+  const int64_t chunk = static_cast<int64_t>(sizeof(ChunkBuffer)) / widest;
   // Short rows share a chunk, so that they do not each pay for staging.
-  const int64_t width = is_staged ? std::min(columns.extent, kChunk) : columns.extent;
-  const int64_t height = has_scalar ? 1 : std::max<int64_t>(kChunk / width, 1);
+  const int64_t width = is_staged ? std::min(columns.extent, chunk) : columns.extent;
+  const int64_t height = has_scalar ? 1 : std::max<int64_t>(chunk / width, 1);
   const int64_t result_bytes = size_of(recipe.result);
 
   std::array<Stage, kMaxArity> stages;

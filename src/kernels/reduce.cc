@@ -31,7 +31,8 @@ struct Fold {
   using Element = ElementType;
   using Total = TotalType;
   static constexpr bool kHasError = false;
-  static void step(Total& total, Total& /*error*/, Total x) { total = Combine{}(total, x); }
+  // In this order, max and min ask whether the element is NaN, which keeps that test out of the chain.
+  static void step(Total& total, Total& /*error*/, Total x) { total = Combine{}(x, total); }
 };
 
 // There is no wider type with vectors, so float64 sums carry their error along.

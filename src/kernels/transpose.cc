@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kCacheLine = 64;
+constexpr int64_t kRowsAhead = 8;
 
 template <class T>
 class Transposer {
@@ -30,8 +31,10 @@ class Transposer {
         const std::byte* from = matrix.from + row * matrix.from_pitch + column * kSize;
         const int64_t rows_after = matrix.from_pitch == matrix.columns * kSize ? matrix.rows - row - tall : 0;
         fill_tile({from, matrix.from_pitch, tile, pitch, tall, wide}, rows_after);
-        for (int64_t i = 0; i < wide; ++i) {
-          sink.copy(matrix.to + (column + i) * matrix.to_pitch + row * kSize, tile + i * pitch, tall * kSize);
+        std::byte* to = matrix.to + column * matrix.to_pitch + row * kSize;
+        for (int64_t i = 0; i < wide; ++i, to += matrix.to_pitch) {
+          if (i + kRowsAhead < wide) sink.expect(to + kRowsAhead * matrix.to_pitch, tall * kSize);
+          sink.copy(to, tile + i * pitch, tall * kSize);
         }
       }
     }
