@@ -83,6 +83,7 @@ Devices::Devices(const Plan& plan, World& world, Loader loader)
       transport_(connect(program_, world)),
       held_(transport_->held()),
       buffers_(program_.buffers.size()),
+      is_view_(buffers_.size()),
       live_bytes_(held_.size()) {}
 
 void Devices::start_step() {
@@ -133,7 +134,7 @@ void Devices::store(BufferId buffer, Shards shards) {
   CHECK_EQ(shards.size(), live_bytes_.size());
   if (!buffers_[buffer].empty()) take(buffer);
   for (size_t device = 0; device < shards.size(); ++device) {
-    live_bytes_[device] += shards[device].byte_size();
+    live_bytes_[device] += is_view_[buffer] ? 0 : shards[device].byte_size();
     peak_bytes_ = std::max(peak_bytes_, live_bytes_[device]);
   }
   buffers_[buffer] = std::move(shards);
@@ -142,7 +143,8 @@ void Devices::store(BufferId buffer, Shards shards) {
 Shards Devices::take(BufferId buffer) {
   Shards shards = std::exchange(buffers_[buffer], {});
   CHECK_EQ(shards.size(), live_bytes_.size()) << "buffer " << buffer << " is not live";
-  for (size_t device = 0; device < shards.size(); ++device) live_bytes_[device] -= shards[device].byte_size();
+  for (size_t device = 0; device < shards.size(); ++device)
+    live_bytes_[device] -= is_view_[buffer] ? 0 : shards[device].byte_size();
   return shards;
 }
 
@@ -175,6 +177,15 @@ void Devices::compute(const Instruction& instruction, Timesheet* timesheet) {
     Shards shards = take(instruction.inputs[0]);
     for (int64_t device = 0; device < held_.size(); ++device)
       shards[device].reshape(compute.sharding.outputs[0].shape_at(held_.begin + device));
+    return store(instruction.outputs[0], std::move(shards));
+  }
+  if (compute.is_view) {
+    Shards shards(held_.size());
+    for (int64_t device = 0; device < held_.size(); ++device) {
+      shards[device] = borrowed(buffers_[instruction.inputs[0]][device]);
+      shards[device].reshape(compute.sharding.outputs[0].shape_at(held_.begin + device));
+    }
+    is_view_[instruction.outputs[0]] = true;
     return store(instruction.outputs[0], std::move(shards));
   }
   std::vector<const Shards*> inputs;

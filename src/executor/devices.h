@@ -64,6 +64,7 @@ class Devices {
   Range held_;
   bool has_played_ = false;
   std::vector<Shards> buffers_;
+  std::vector<bool> is_view_;        // Its memory counts as that of another buffer.
   std::vector<int64_t> live_bytes_;  // By device.
   int64_t peak_bytes_ = 0;
 };

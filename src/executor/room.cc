@@ -48,7 +48,7 @@ class DeviceMemory {
     for (const Instruction& instruction : program_.instructions) {
       if (instruction.in_place()) {
         held_[instruction.outputs[0]] = std::exchange(held_[instruction.inputs[0]], 0);
-      } else {
+      } else if (!instruction.is_view()) {
         for (const BufferId id : instruction.outputs) hold(id, bytes_at(id));
         note(messages_of(instruction));
       }

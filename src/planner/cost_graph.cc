@@ -11,9 +11,17 @@ double runs_of(const Graph& graph, int node) {
   return graph.pass_of(graph.nodes()[node]) == Pass::kUpdate ? 1 : static_cast<double>(graph.microbatches);
 }
 
-// How many times a step pays for the node that an event runs. A reshape is free unless its input is needed
-// again. Even then a redistribution may give it a buffer to take.
+// Whether an event runs a reshape whose output lies in the memory of its input, in place or as a view.
+bool shares_memory(const Graph& graph, const Event& event) {
+  if (event.node < 0) return false;
+  const Node& node = graph.nodes()[event.node];
+  return node.primitive->reinterprets && may_be_view(graph[node.outputs[0]]);
+}
+
+// How many times a step pays for the node that an event runs. A reshape that cannot be a view is free unless
+// its input is needed again. Even then a redistribution may give it a buffer to take.
 double weight_of_node(const Graph& graph, const Flow& flow, const Event& event) {
+  if (shares_memory(graph, event)) return 0;
   bool in_place = graph.nodes()[event.node].primitive->reinterprets;
   if (in_place) {
     const Copy& read = flow.copies[event.reads[0]];
@@ -206,12 +214,20 @@ std::vector<solver::Problem::Hold> CostGraph::holds() const {
     for (size_t choice = 0; choice < tiles.size(); choice += as_alias_too ? 1 : 2)
       all[place->second].bytes[choice] += tiles[choice] * element_bytes;
   };
+  // A reshape's output is counted as a longer life of the copy that it reads.
+  std::vector<Copy> copies = flow_.copies;
+  for (size_t index = flow_.events.size(); index-- > 0;) {
+    const Event& event = flow_.events[index];
+    if (!shares_memory(catalog_.graph(), event)) continue;
+    Copy &read = copies[event.reads[0]], &made = copies[event.writes[0]];
+    read.last = std::max(read.last, made.last);
+    made.source = event.reads[0];
+  }
   for (size_t index = 0; index < stations_.size(); ++index) {
-    const Copy& copy = flow_.copies[index];
+    const Copy& copy = copies[index];
     // An alias costs nothing for as long as any copy that it may stand for is counted.
     int covered = copy.born - 1;
-    for (int at = copy.source; at >= 0; at = flow_.copies[at].source)
-      covered = std::max(covered, flow_.copies[at].last);
+    for (int at = copy.source; at >= 0; at = copies[at].source) covered = std::max(covered, copies[at].last);
     covered = std::min(covered, copy.last);
     const Tensor& tensor = catalog_.graph()[copy.tensor];
     const int64_t element_bytes = tensor.element.bytes();

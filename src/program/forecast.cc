@@ -32,6 +32,11 @@ std::vector<bool> find_saved(const Graph& graph) {
       saved[id] = producer >= 0 && graph.pass_of(graph.nodes()[producer]) == Pass::kForward;
     }
   }
+  // A view is kept in the memory of its input.
+  for (size_t index = graph.nodes().size(); index-- > 0;) {
+    const Node& node = graph.nodes()[index];
+    if (node.primitive->reinterprets && saved[node.outputs[0]]) saved[node.inputs[0]] = true;
+  }
   return saved;
 }
 
@@ -57,6 +62,9 @@ Forecaster::Forecaster(const Graph& graph, const Program& program, const Cluster
   first_held_.insert(first_held_.end(), program.sources.begin(), program.sources.end());
   bytes_.reserve(program.buffers.size());
   for (const Buffer& buffer : program.buffers) bytes_.push_back(bytes_of(graph, buffer));
+  for (const Instruction& instruction : program.instructions) {
+    if (instruction.is_view()) bytes_[instruction.outputs[0]] = 0;
+  }
 }
 
 Forecast Forecaster::outline(const Schedule& schedule) const {
@@ -102,9 +110,10 @@ void Forecaster::describe_peak(const Schedule& schedule, Forecast& forecast) con
   const int peak = find_peak(schedule).second;
   std::vector<BufferId> live = first_held_;
   for (int position = 0; position <= peak; ++position) {
-    const std::vector<BufferId>& outputs =
-        program_.instructions[schedule.slots[position].instruction].outputs;
-    std::ranges::copy_if(outputs, std::back_inserter(live), [&](BufferId id) { return !is_reserved_[id]; });
+    const Instruction& instruction = program_.instructions[schedule.slots[position].instruction];
+    if (instruction.is_view()) continue;
+    std::ranges::copy_if(instruction.outputs, std::back_inserter(live),
+                         [&](BufferId id) { return !is_reserved_[id]; });
   }
   std::erase_if(live, [&](BufferId id) { return schedule.freed_at[id] < peak; });
   std::ranges::sort(live, {}, [&](BufferId id) { return std::pair(-bytes_[id], id); });

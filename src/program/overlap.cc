@@ -180,6 +180,7 @@ class Scheduler {
         freed_at = std::max(freed_at, position);
       }
     }
+    lifetimes_.outlive_views(schedule.freed_at);
     return schedule;
   }
 

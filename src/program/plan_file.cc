@@ -12,7 +12,7 @@ namespace shardplan {
 namespace {
 
 constexpr std::string_view kFormat = "shardplan";
-constexpr uint32_t kVersion = 2;
+constexpr uint32_t kVersion = 3;
 
 uint32_t checksum(const std::string& bytes) {
   return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
@@ -160,6 +160,7 @@ void write(const Program& program, proto::Program& out) {
     if (const Compute* compute = instruction.compute()) {
       written.set_node(compute->node);
       written.set_in_place(compute->in_place);
+      written.set_is_view(compute->is_view);
     } else {
       const Move& move = *instruction.move();
       written.set_step(std::string(name_of(move.step.kind)));
@@ -227,7 +228,7 @@ Instruction read_instruction(const proto::Instruction& in, const Plan& plan) {
     }
     const std::vector<Sharding> found = match(node, program.mesh, KnownLayouts(layouts));
     if (found.empty()) fail("node {} cannot run in its layouts", in.node());
-    instruction.action = Compute{in.node(), found.front(), in.in_place()};
+    instruction.action = Compute{in.node(), found.front(), in.in_place(), in.is_view()};
   } else {
     if (layouts.inputs.size() != 1 || layouts.outputs.size() != 1)
       fail("a step needs one input and one output");
@@ -303,6 +304,7 @@ Findings read_findings(const proto::Plan& in) {
 
 // The earliest that can hold the plan, so that older readers open what they can.
 uint32_t version_for(const Plan& plan) {
+  if (std::ranges::any_of(plan.program.instructions, &Instruction::is_view)) return 3;
   const bool is_scheduled =
       std::ranges::any_of(plan.program.instructions, [](const Instruction& instruction) {
         const Move* move = instruction.move();

@@ -88,7 +88,7 @@ std::vector<Price> prices_of(const Graph& graph, const Program& program, const C
     if (const Move* move = instruction.move()) {
       const Tensor& tensor = graph[program.buffers[instruction.inputs[0]].tensor];
       prices[index] = price_of(move->step, tensor.element.bytes(), cluster);
-    } else if (!instruction.in_place()) {
+    } else if (!instruction.in_place() && !instruction.is_view()) {
       const Kernel kernel = {{graph, graph.nodes()[instruction.compute()->node]},
                              instruction.compute()->sharding};
       const auto [first, is_new] = first_alike.try_emplace(kernel, index);

@@ -33,6 +33,7 @@ class Checker {
     }
     check_buckets(schedule, launches, written_at);
     check_replacements(schedule, written_at);
+    check_views(schedule);
   }
 
  private:
@@ -74,6 +75,9 @@ class Checker {
                 is_valid(node, program_.mesh, compute.sharding),
             "its node cannot run in these layouts");
     require(!compute.in_place || node.primitive->reinterprets, "its node cannot run in place");
+    require(!compute.is_view ||
+                (node.primitive->reinterprets && !compute.in_place && may_be_view(graph_[node.outputs[0]])),
+            "its node cannot be a view");
   }
 
   void check(const Instruction& instruction, const Move& move) const {
@@ -90,6 +94,19 @@ class Checker {
     for (const BufferId id : instruction.inputs) advance(id, kLive, instruction.in_place() ? kFreed : kLive);
     for (const BufferId id : instruction.outputs) advance(id, kUnborn, kLive);
     for (const BufferId id : instruction.frees) advance(id, kLive, kFreed);
+  }
+
+  void check_views(const Schedule& schedule) const {
+    const std::vector<BufferId> owners = owners_of(program_);
+    std::vector<bool> is_shared(owners.size());
+    for (BufferId id = 0; id < std::ssize(owners); ++id) {
+      if (owners[id] == id) continue;
+      is_shared[id] = is_shared[owners[id]] = true;
+      require(schedule.freed_at[id] <= schedule.freed_at[owners[id]],
+              "it frees a buffer before a view of it");
+    }
+    for (const Instruction& instruction : program_.instructions)
+      require(!instruction.in_place() || !is_shared[instruction.inputs[0]], "it takes over shared memory");
   }
 
   void check_buckets(const Schedule& schedule, const std::vector<int>& launches,
@@ -146,17 +163,25 @@ class Checker {
 
 void place_frees(const Graph& graph, Program& program) {
   Schedule schedule = schedule_of(graph, program);
-  schedule.freed_at = Lifetimes(graph, program).last_uses(schedule.slots, schedule.repeated);
+  const auto last_uses = [&] {
+    return Lifetimes(graph, program).last_uses(schedule.slots, schedule.repeated);
+  };
+  const std::vector<int> last = last_uses();
+  // Memory that is shared stays with its owner.
+  std::vector<bool> is_shared(program.buffers.size());
   for (int index = 0; index < std::ssize(program.instructions); ++index) {
     Instruction& instruction = program.instructions[index];
     auto* compute = std::get_if<Compute>(&instruction.action);
     if (compute == nullptr || !graph.nodes()[compute->node].primitive->reinterprets) continue;
-    const BufferId input = instruction.inputs[0];
+    const BufferId input = instruction.inputs[0], output = instruction.outputs[0];
     const Role role = graph[program.buffers[input].tensor].role;
     const bool is_stored = role != Role::kInput && role != Role::kComputed &&
                            std::ranges::find(program.sources, input) != program.sources.end();
-    compute->in_place = schedule.freed_at[input] == index && !is_stored;
+    compute->in_place = last[input] == index && !is_stored && !is_shared[input];
+    compute->is_view = !compute->in_place && may_be_view(graph[program.buffers[output].tensor]);
+    if (compute->is_view) is_shared[input] = is_shared[output] = true;
   }
+  schedule.freed_at = last_uses();
   impose(schedule, program);
 }
 

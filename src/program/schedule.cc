@@ -1,6 +1,7 @@
 #include "program/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_map>
 
 namespace shardplan {
@@ -48,6 +49,15 @@ std::vector<int> launches_of(const std::vector<Slot>& slots) {
   return launches;
 }
 
+std::vector<BufferId> owners_of(const Program& program) {
+  std::vector<BufferId> owners(program.buffers.size());
+  std::iota(owners.begin(), owners.end(), 0);
+  for (const Instruction& instruction : program.instructions) {
+    if (instruction.is_view()) owners[instruction.outputs[0]] = owners[instruction.inputs[0]];
+  }
+  return owners;
+}
+
 std::vector<Replacement> replacements_of(const Graph& graph, const Program& program) {
   std::vector<BufferId> stored_in(graph.tensors().size());
   for (const BufferId id : program.sources) stored_in[program.buffers[id].tensor] = id;
@@ -61,7 +71,7 @@ std::vector<Replacement> replacements_of(const Graph& graph, const Program& prog
 }
 
 Lifetimes::Lifetimes(const Graph& graph, const Program& program)
-    : program_(program), replacements_(replacements_of(graph, program)) {
+    : program_(program), replacements_(replacements_of(graph, program)), owners_(owners_of(program)) {
   std::vector<bool> replaced(program.buffers.size());
   for (const Replacement& replacement : replacements_) replaced[replacement.source] = true;
   stored_ = program.results;
@@ -88,7 +98,13 @@ std::vector<int> Lifetimes::last_uses(const std::vector<Slot>& slots, int repeat
   for (int& position : last) {
     if (position < 0 || position >= std::ssize(slots)) position = kNever;
   }
+  outlive_views(last);
   return last;
+}
+
+void Lifetimes::outlive_views(std::vector<int>& freed_at) const {
+  for (size_t id = 0; id < owners_.size(); ++id)
+    freed_at[owners_[id]] = std::max(freed_at[owners_[id]], freed_at[id]);
 }
 
 }  // namespace shardplan

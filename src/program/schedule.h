@@ -29,6 +29,9 @@ void impose(const Schedule& schedule, Program& program);
 // By position: where it is launched. That is the position itself, or the last of its bucket.
 std::vector<int> launches_of(const std::vector<Slot>& slots);
 
+// By buffer: the one whose memory it is a view of, or else itself.
+std::vector<BufferId> owners_of(const Program& program);
+
 // A source's buffer, and the one that holds its next value.
 struct Replacement {
   BufferId source;
@@ -44,10 +47,13 @@ class Lifetimes {
 
   // By buffer: the first position that may free it, or kNever.
   std::vector<int> last_uses(const std::vector<Slot>& slots, int repeated) const;
+  // Puts off the free of each buffer until that of its last view.
+  void outlive_views(std::vector<int>& freed_at) const;
 
  private:
   const Program& program_;
   std::vector<Replacement> replacements_;
+  std::vector<BufferId> owners_;
   std::vector<BufferId> stored_;
 };
 

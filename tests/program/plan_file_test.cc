@@ -49,6 +49,15 @@ TEST(PlanFile, OnlyTrainingFusionAndExplanationsNeedVersion2) {
   EXPECT_EQ(serialize_plan(stored), serialize_plan(original));
 }
 
+TEST(PlanFile, AViewNeedsVersion3AndStillSharesMemoryWhenReadBack) {
+  const std::string json =
+      spec("a:4,6", {node("Neg", "a", "n"), node("Reshape", "n", "flat", R"("attrs": {"shape": [24]})")},
+           R"("outputs": ["n", "flat"])");
+  const Plan stored = parse_plan(serialize_plan(plan_spec(json, on("x=2", {{"a", "[x,-]"}}))));
+  EXPECT_EQ(version_of(stored), 3);
+  EXPECT_EQ(run_checked(stored).peak_bytes, 2 * 12 * 4);
+}
+
 TEST(PlanFile, AnyDamageIsRefused) {
   const std::string whole = serialize_plan(sample(1));
   for (size_t at = 0; at < whole.size(); ++at) {
@@ -61,8 +70,8 @@ TEST(PlanFile, AnyDamageIsRefused) {
 
 TEST(PlanFile, ALaterVersionIsNamed) {
   std::string bytes = serialize_plan(sample(1));
-  bytes[bytes.find("shardplan") + 10] = 3;
-  EXPECT_THAT(error_of([&] { parse_plan(bytes); }), HasSubstr("format version 3"));
+  bytes[bytes.find("shardplan") + 10] = 4;
+  EXPECT_THAT(error_of([&] { parse_plan(bytes); }), HasSubstr("format version 4"));
 }
 
 TEST(PlanFile, AnInconsistentProgramIsRefused) {

@@ -117,6 +117,40 @@ TEST(Frees, ASourceLivesUntilItIsReplaced) {
   EXPECT_THAT(error_of([&] { b.checked_forecast(); }), HasSubstr("freed before it is replaced"));
 }
 
+TEST(Frees, AViewTakesNoMemoryOrTimeAndKeepsItsOwnerAlive) {
+  Bench b;
+  const BufferId owner = b.neg(b.source(Role::kInput)), view = b.reshape(owner), second = b.reshape(view);
+  // The owner's last reader may not take it in place, since the views still need it.
+  const BufferId third = b.reshape(owner), y = b.add(second, third);
+  const Forecast forecast = b.finish({y});
+  EXPECT_EQ(forecast.peak_bytes, 2 * kKiB);
+  for (const int index : {1, 2, 3}) {
+    EXPECT_TRUE(b.program.instructions[index].is_view()) << index;
+    EXPECT_EQ(forecast.costs[index].seconds, 0);
+  }
+  EXPECT_THAT(b.program.instructions[4].frees, ElementsAre(owner, second, third));
+  b.program.instructions[4].frees = {second, third};
+  b.program.instructions[3].frees = {owner};
+  EXPECT_THAT(error_of([&] { b.checked_forecast(); }), HasSubstr("before a view of it"));
+  b.program.instructions[3].frees = {};
+  auto& last_reader = std::get<Compute>(b.program.instructions[3].action);
+  std::swap(last_reader.is_view, last_reader.in_place);
+  EXPECT_THAT(error_of([&] { b.checked_forecast(); }), HasSubstr("before a view of it"));
+}
+
+TEST(Frees, OnlyAReshapeIsAViewAndNeverANewValue) {
+  Bench b;
+  const BufferId weight = b.source(Role::kParameter), x = b.neg(weight);
+  const BufferId next = b.replace(weight, b.reshape(x));
+  b.finish({x, next});
+  for (Instruction& instruction : b.program.instructions) {
+    bool& is_view = std::get<Compute>(instruction.action).is_view;
+    EXPECT_FALSE(std::exchange(is_view, true));
+    EXPECT_THAT(error_of([&] { b.checked_forecast(); }), HasSubstr("cannot be a view"));
+    is_view = false;
+  }
+}
+
 TEST(Frees, AReplacementEndsInItsSourcesLayout) {
   Bench b;
   const BufferId weight = b.source(Role::kParameter, "[y]");

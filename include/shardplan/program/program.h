@@ -18,6 +18,8 @@ struct Compute {
   Sharding sharding;
   // The output takes over the input's memory, and nothing runs.
   bool in_place = false;
+  // The output shares the input's memory, and nothing runs. The buffer that owns it is freed no sooner.
+  bool is_view = false;
 };
 
 struct Move {
@@ -41,6 +43,7 @@ struct Instruction {
   const Compute* compute() const { return std::get_if<Compute>(&action); }
   const Move* move() const { return std::get_if<Move>(&action); }
   bool in_place() const { return compute() != nullptr && compute()->in_place; }
+  bool is_view() const { return compute() != nullptr && compute()->is_view; }
 };
 
 // What every device runs. Its size does not depend on how many there are.
@@ -55,8 +58,11 @@ struct Program {
   std::vector<BufferId> homes;
 };
 
-// Frees each buffer after its last use, or hands it on in place. Stored values and results stay.
+// Frees each buffer after its last use, or hands it on in place or as a view. Stored values and results stay.
 void place_frees(const Graph& graph, Program& program);
+
+// Whether a reshape that makes this tensor may be a view. What a training step hands on needs its own memory.
+inline bool may_be_view(const Tensor& tensor) { return tensor.parameter < 0 && tensor.replaces < 0; }
 
 // The buffers whose memory is set aside before the first instruction, though they are written later. These
 // hold the finished gradients, for which frameworks keep room through the whole step.
