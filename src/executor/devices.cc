@@ -69,6 +69,7 @@ std::vector<Shards> run_node(const NodeView& view, const Sharding& sharding,
       call.out.push_back(&outputs[i][device]);
     }
     call.inbox = std::move(letters[device]);
+    std::erase_if(call.inbox, [](const Letter& letter) { return letter.bytes.empty(); });
     run_kernel(call);
     if (is_timed) timesheet->spans[device] = {start, timesheet->now()};
   });

@@ -211,21 +211,29 @@ const std::vector<Overlaps::Share>& Overlaps::shares_of(int64_t to_position) {
 }
 
 std::vector<Copy> Overlaps::copies(int64_t from_position, int64_t to_position) const {
-  const Region element = {0, {1}, {1}};
-  std::vector<Copy> copies = {{element, element}};
+  std::vector<Copy> copies(1);
+  for (Region* region : {&copies[0].from, &copies[0].to}) {
+    for (Shape* list : {&region->shape, &region->strides}) {
+      list->reserve(factors_.size() + 1);
+      list->push_back(1);
+    }
+  }
   int64_t from_stride = 1, to_stride = 1;
   for (const Factor& factor : factors_) {
-    std::vector<Copy> outer;
-    for (const Runs& runs : shared_runs(factor.from.ranges(from_position), factor.to.ranges(to_position))) {
-      for (Copy copy : copies) {
-        copy.from.offset += runs.from * from_stride;
-        copy.to.offset += runs.to * to_stride;
-        wrap(copy, runs.length, from_stride, to_stride);
-        wrap(copy, runs.repeats, runs.from_step * from_stride, runs.to_step * to_stride);
-        outer.push_back(std::move(copy));
-      }
+    const std::vector<Runs> all =
+        shared_runs(factor.from.ranges(from_position), factor.to.ranges(to_position));
+    const size_t inner = copies.size();
+    copies.resize(inner * all.size());
+    // The product, made in place from the back.
+    for (size_t i = copies.size(); i-- > 0;) {
+      const Runs& runs = all[i / inner];
+      Copy& copy = copies[i];
+      if (i >= inner) copy = copies[i % inner];
+      copy.from.offset += runs.from * from_stride;
+      copy.to.offset += runs.to * to_stride;
+      wrap(copy, runs.length, from_stride, to_stride);
+      wrap(copy, runs.repeats, runs.from_step * from_stride, runs.to_step * to_stride);
     }
-    copies = std::move(outer);
     from_stride *= factor.from.local_extent(from_position);
     to_stride *= factor.to.local_extent(to_position);
   }

@@ -26,7 +26,7 @@ struct Call : NodeView {
   int64_t position = 0;
   std::vector<const Array*> in;
   std::vector<Array*> out;
-  std::vector<Letter> inbox;  // From each of its peers.
+  std::vector<Letter> inbox;  // From each of its peers that had something to send.
 };
 
 // So many products of a [rows, inner] matrix and an [inner, columns] one.

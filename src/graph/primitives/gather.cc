@@ -13,9 +13,8 @@ namespace shardplan::primitives {
 namespace {
 
 // Peers all hold the same indices. These are the ones for the output of the peer at `position`.
-Array indices_for(const Call& call, int64_t position) {
+Array indices_for(const Call& call, const std::vector<int>& index_dim, int64_t position) {
   const Array& all = *call.in[1];
-  const std::vector<int> index_dim = lookup_of(call).index_dim;
   const Shape strides = row_major_strides(all.shape());
   Shape shape = all.shape();
   int64_t offset = 0;
@@ -35,11 +34,12 @@ Array indices_for(const Call& call, int64_t position) {
   return own;
 }
 
-// Visits the stretches of `rows`, as byte ranges, that come from the part of the table at `owner`.
+// Visits the stretches of `rows`, as byte ranges, that come from one part of the table.
 template <class Visit>
-void for_each_owned(const Call& call, const Array& indices, int64_t owner, Array& rows, const Visit& visit) {
+void for_each_owned(const Shape& part, const Array& indices, const kernels::Lookup& lookup, Array& rows,
+                    const Visit& visit) {
   Array held(DType::kBool, rows.shape());
-  kernels::gather_mask(call.sharding.inputs[0].shape_at(owner), indices, lookup_at(call, owner), held);
+  kernels::gather_mask(part, indices, lookup, held);
   const auto next = [&](int value, int64_t from) -> int64_t {
     const void* found =
         from < held.size() ? std::memchr(held.bytes() + from, value, held.size() - from) : nullptr;
@@ -53,11 +53,16 @@ void for_each_owned(const Call& call, const Array& indices, int64_t owner, Array
 }
 
 void write_rows(const Call& call, std::span<Letter> letters) {
+  const Array& table = *call.in[0];
+  if (table.size() == 0) return;
+  const kernels::Lookup lookup = lookup_at(call, call.position);
   for (Letter& letter : letters) {
-    const Array indices = indices_for(call, letter.peer);
-    Array rows(call.in[0]->dtype(), call.sharding.outputs[0].shape_at(letter.peer));
-    kernels::gather(*call.in[0], indices, lookup_at(call, call.position), rows);
-    for_each_owned(call, indices, call.position, rows, [&](std::span<std::byte> stretch) {
+    Shape shape = call.sharding.outputs[0].shape_at(letter.peer);
+    if (element_count(shape) == 0) continue;
+    const Array indices = indices_for(call, lookup.index_dim, letter.peer);
+    Array rows(table.dtype(), std::move(shape));
+    kernels::gather(table, indices, lookup, rows);
+    for_each_owned(table.shape(), indices, lookup, rows, [&](std::span<std::byte> stretch) {
       letter.bytes.insert(letter.bytes.end(), stretch.begin(), stretch.end());
     });
   }
@@ -65,11 +70,13 @@ void write_rows(const Call& call, std::span<Letter> letters) {
 
 void kernel(const Call& call) {
   const bool routed = !call.sharding.peers.empty();
-  const Array own = routed ? indices_for(call, call.position) : Array();
-  kernels::gather(*call.in[0], routed ? own : *call.in[1], lookup_at(call, call.position), *call.out[0]);
+  const kernels::Lookup lookup = lookup_at(call, call.position);
+  const Array own = routed ? indices_for(call, lookup.index_dim, call.position) : Array();
+  kernels::gather(*call.in[0], routed ? own : *call.in[1], lookup, *call.out[0]);
   for (const Letter& letter : call.inbox) {
     const std::byte* next = letter.bytes.data();
-    for_each_owned(call, own, letter.peer, *call.out[0], [&](std::span<std::byte> stretch) {
+    const Shape part = call.sharding.inputs[0].shape_at(letter.peer);
+    for_each_owned(part, own, lookup_at(call, letter.peer), *call.out[0], [&](std::span<std::byte> stretch) {
       std::memcpy(stretch.data(), next, stretch.size());
       next += stretch.size();
     });

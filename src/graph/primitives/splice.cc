@@ -203,6 +203,7 @@ void kernel(const Call& call) {
 }
 
 void write(const Call& call, std::span<Letter> letters) {
+  if (std::ranges::all_of(call.in, [](const Array* input) { return input->size() == 0; })) return;
   const Copier copier(call);
   for (Letter& letter : letters) copier.pack(letter);
 }
