@@ -10,7 +10,8 @@ if(SHARDPLAN_MPI AND MPI_FOUND)
   add_library(shardplan_mpi MODULE
     mpi/alarm.cc mpi/mpi_transport.cc mpi/mpi_world.cc mpi/parts.cc regions.cc transport.cc)
   target_include_directories(shardplan_mpi PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(shardplan_mpi PRIVATE shardplan::redistribute fmt::fmt MPI::MPI_CXX Threads::Threads)
+  target_link_libraries(shardplan_mpi PRIVATE shardplan::redistribute fmt::fmt MPI::MPI_CXX Threads::Threads
+                                              ${CMAKE_DL_LIBS})
   set_target_properties(shardplan_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/modules)
   shardplan_compile_options(shardplan_mpi)
   install(TARGETS shardplan_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR}/shardplan)

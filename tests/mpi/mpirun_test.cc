@@ -19,6 +19,7 @@ class Mpirun : public Cli {
     EXPECT_EQ(run(arguments), status) << err;
     EXPECT_THAT(err, HasSubstr(message));
     EXPECT_EQ(err.find("shardplan: "), err.rfind("shardplan: ")) << err;
+    EXPECT_THAT(err, testing::Not(HasSubstr("MPI_ABORT")));
     EXPECT_EQ(out, "");
   }
 };
@@ -61,6 +62,13 @@ TEST_F(Mpirun, AFileThatOneProcessLacksEndsAll) {
   fs::create_directory(folder / "elsewhere");
   on_three_where_one("cd elsewhere");
   expect_one_message("run look.json --input t=t.npy --input i=i.npy", 2, "rank 1: cannot read t.npy");
+}
+
+TEST_F(Mpirun, ProcessesThatCannotReachEachOtherSaySo) {
+  on(2);
+  launcher += " --mca pml ob1 --mca btl self";
+  EXPECT_NE(run("run kmeans.json"), 0);
+  EXPECT_THAT(err, HasSubstr("MPI"));
 }
 
 TEST_F(Mpirun, WhatAllGetWrongIsSaidOnce) {

@@ -1,5 +1,6 @@
 #include "executor/mpi/alarm.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <chrono>
@@ -57,6 +58,8 @@ void Alarm::listen(const std::stop_token& stop) {
 void Alarm::end_all(const std::string& message, int status) {
   speaking_.lock();
   std::fprintf(stderr, "shardplan: %s\n", message.c_str());
+  // Open MPI would add a page about MPI_Abort. Turning its notices off any sooner would hide its own errors.
+  if (void* is_quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(is_quiet) = true;
   MPI_Abort(MPI_COMM_WORLD, status);
   std::_Exit(status);
 }

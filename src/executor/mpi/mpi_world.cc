@@ -107,8 +107,6 @@ void on_error(MPI_Comm*, int* code, ...) {
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] World* shardplan_start_mpi() {
-  // Open MPI would follow the one message with a page of its own about MPI_Abort.
-  setenv("OMPI_MCA_orte_execute_quiet", "1", 0);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
   if (provided < MPI_THREAD_MULTIPLE) throw Failure("this MPI was built without support for threads");
