@@ -2,6 +2,8 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
+
 #include "common/fail.h"
 #include "common/parallel.h"
 #include "common/units.h"
@@ -201,6 +203,15 @@ void Devices::run(const Instruction& instruction, Timesheet* timesheet) {
   if (timesheet != nullptr) timesheet->spans.clear();
   instruction.move() != nullptr ? move(instruction) : compute(instruction, timesheet);
   if (timesheet != nullptr) timesheet->spans.resize(held_.size(), {start, timesheet->now()});
+}
+
+Value Devices::release(BufferId result) {
+  // Any other may be needed again, or lie in the memory of a source.
+  const int producer = graph_[program_.buffers[result].tensor].producer;
+  const bool is_whole_and_own = program_.mesh.size() == 1 && !graph_.is_training_step() && producer >= 0 &&
+                                !graph_.nodes()[producer].primitive->reinterprets &&
+                                std::ranges::count(program_.results, result) == 1;
+  return is_whole_and_own ? std::make_shared<Array>(std::move(take(result)[0])) : value(result);
 }
 
 Value Devices::value(BufferId buffer, const std::function<void(const Array&)>& inspect) const {

@@ -44,6 +44,8 @@ class Devices {
 
   // The whole tensor on the leader, where `inspect` sees every device's shard, and null elsewhere.
   Value value(BufferId buffer, const std::function<void(const Array&)>& inspect = nullptr) const;
+  // The same for a result after a step, without a copy if a lone device can give up its buffer.
+  Value release(BufferId result);
   const Transport& transport() const { return *transport_; }
   // Of these devices, since the step started.
   int64_t peak_bytes() const { return peak_bytes_; }

@@ -54,7 +54,7 @@ RunResult Runner::run(size_t outputs, bool records_spans) {
 
   if (records_spans && !world_.simulates()) gather_spans(result.spans);
   for (size_t i = 0; i < std::min(outputs, program.results.size()); ++i) {
-    if (Value value = devices_.value(program.results[i])) result.outputs.push_back(std::move(value));
+    if (Value value = devices_.release(program.results[i])) result.outputs.push_back(std::move(value));
   }
   return result;
 }

@@ -119,5 +119,19 @@ TEST(Sources, ExternalWeightsComeOnlyFromTheModelsFolder) {
   EXPECT_THAT(error_of([&] { read("../w.bin", 0); }), HasSubstr("outside the model's folder"));
 }
 
+TEST(Executor, OutputsOutliveTheDevicesAndTheSources) {
+  const std::string flat = R"("attrs": {"shape": [6]})";
+  const Plan planned = plan_spec(
+      spec("a:2,3",
+           {node("Neg", "a", "n"), node("Reshape", "n", "view", flat), node("Reshape", "a", "same", flat)},
+           R"("outputs": ["n", "view", "same"])"),
+      on("x=1"));
+  const std::vector<Value> outputs = run_checked(planned, {{"a", iota({2, 3})}}).outputs;
+  EXPECT_EQ(outputs[0]->to_doubles(), (Numbers{0, -1, -2, -3, -4, -5}));
+  EXPECT_EQ(outputs[1]->to_doubles(), outputs[0]->to_doubles());
+  EXPECT_NE(outputs[1]->bytes(), outputs[0]->bytes());
+  EXPECT_EQ(outputs[2]->to_doubles(), iota({6})->to_doubles());
+}
+
 }  // namespace
 }  // namespace shardplan
