@@ -103,7 +103,7 @@ def compare(build: Path, path: Path, x: NDArray[Any], threads: int, runs: int) -
         infer = partial(start_runtime(path, threads).run, None, {"x": x})
         command = [build / "shardplan", "run", path, "--devices=1", f"--input=x={scratch}/x.npy"]
         command += ["--output-dir", scratch]
-        timers = [
+        timers: list[Timer] = [
             partial(seconds_of, infer),
             *(start_timer(build, path, devices, scratch, stack) for devices in (1, DEVICES)),
             partial(seconds_of, partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)),
