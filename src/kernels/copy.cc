@@ -76,8 +76,10 @@ void run_copy(CopyLoops& loops, const std::byte* from, std::byte* to, int64_t el
   }
   const bool transposes = rows.extent > 1;
   const bool is_adjacent = columns.strides[kTo] == block;
-  if (transposes && is_adjacent && block <= 8 && std::has_single_bit<uint64_t>(block) &&
-      columns.extent >= kTransposePatch) {
+  // Short rows with no gap between them are written together.
+  const bool has_long_runs = columns.extent >= kTransposePatch ||
+                             (rows.extent >= kTransposePatch && rows.strides[kTo] == block * columns.extent);
+  if (transposes && is_adjacent && block <= 8 && std::has_single_bit<uint64_t>(block) && has_long_runs) {
     return transpose_planes(loops, from, to, columns, rows, block, sink);
   }
   if (!transposes) rows = loops.take_inner();

@@ -21,7 +21,7 @@ struct Transposition {
 void transpose_matrix(const Transposition& matrix, int64_t element_bytes, const Sink& sink);
 
 // The first `rows` of a dense matrix that has `all_rows`, into dense scratch. That needs room for the columns
-// rounded up to 16.
+// rounded up to 16, and there must be at least 16 rows.
 void transpose_rows(const void* from, int64_t rows, int64_t columns, int64_t all_rows, int64_t element_bytes,
                     void* scratch);
 

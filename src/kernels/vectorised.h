@@ -3,6 +3,8 @@
 
 #include <hwy/detect_compiler_arch.h>
 
+#include <cstdint>
+
 namespace shardplan::kernels {
 
 // Whether Highway has chosen AVX2 or better.
@@ -23,6 +25,16 @@ auto vectorised(Body body) {
   if (uses_avx2()) return run_with_avx2(body);
 #endif
   return body();
+}
+
+// Compilers turn loops over very short rows into shuffles, if they know the width. Calls the lambda
+// action<Width>() for such a width, and returns whether it did.
+template <class Action>
+bool with_tiny_width(int64_t width, const Action& action) {
+  if (width == 2) action.template operator()<2>();
+  if (width == 3) action.template operator()<3>();
+  if (width == 4) action.template operator()<4>();
+  return width >= 2 && width <= 4;
 }
 
 }  // namespace shardplan::kernels

@@ -67,8 +67,15 @@ TEST(LoopNest, MergesContiguousLoopsAndCountsBeyond32Bits) {
 
 TEST(Transpose, MatchesIndexingForEveryOrder) {
   for (const DType dtype : kOneOfEachSize) {
-    for (const Shape& shape :
-         std::vector<Shape>{{}, {67, 70}, {2, 0, 3}, {3, 1, 35, 18}, {3001, 3}, {270, 135}, {40, 30, 2}}) {
+    for (const Shape& shape : std::vector<Shape>{{},
+                                                 {67, 70},
+                                                 {2, 0, 3},
+                                                 {3, 1, 35, 18},
+                                                 {3001, 3},
+                                                 {270, 135},
+                                                 {40, 30, 2},
+                                                 {256, 135},
+                                                 {3, 9, 256}}) {
       const Array in = random_bits(dtype, shape);
       Integers order(shape.size());
       std::iota(order.begin(), order.end(), 0);
@@ -83,6 +90,25 @@ TEST(Transpose, MatchesIndexingForEveryOrder) {
                   }));
       } while (std::ranges::next_permutation(order).found);
     }
+  }
+}
+
+TEST(Transpose, PartsAndInterleavesAnyFewChannels) {
+  for (const DType dtype : kOneOfEachSize) {
+    for_each_position({16, 3}, [&](const Shape& trial) {
+      const int64_t channels = 2 + trial[0], pixels = std::array{16, 77, 2051}[trial[1]];
+      const Array image = random_bits(dtype, {2, pixels, channels});
+      const auto expected = tabulate({2, channels, pixels}, [&](const Shape& at) {
+        return bits_at(image, (at[0] * pixels + at[2]) * channels + at[1]);
+      });
+      for_each_target([&] {
+        Array planes = random_bits(dtype, {2, channels, pixels}), back = random_bits(dtype, image.shape());
+        transpose(image, Integers{0, 2, 1}, planes);
+        EXPECT_EQ(bits_of(planes), expected) << to_string(image.shape());
+        transpose(planes, Integers{0, 2, 1}, back);
+        EXPECT_EQ(bits_of(back), bits_of(image)) << to_string(image.shape());
+      });
+    });
   }
 }
 
