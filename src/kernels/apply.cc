@@ -17,6 +17,15 @@ constexpr int64_t kVectorBytes = 32;
 // Fills each row with one element of the column, by whole vectors. The next row overwrites what spills over.
 template <class Bits>
 void spread_column(const Bits* column, int64_t stride, Pair shape, Bits* to) {
+  const auto shuffle = [&]<int64_t Width>() {
+    vectorised([=] {
+      for (int64_t row = 0; row < shape[0]; ++row) {
+        const Bits element = column[row];
+        for (int64_t i = 0; i < Width; ++i) to[row * Width + i] = element;
+      }
+    });
+  };
+  if (stride == 1 && with_tiny_width(shape[1], shuffle)) return;
   constexpr int64_t kLanes = kVectorBytes / sizeof(Bits);
   vectorised([=] {
     const auto put = [=](Bits element, Bits* at) {
@@ -105,27 +114,26 @@ void apply(const Function& function, std::span<const Array* const> operands, Arr
   if (out.size() == 0) return;
   std::array<DType, kMaxArity> dtypes;
   std::ranges::transform(operands, dtypes.begin(), &Array::dtype);
-  Recipe recipe = recipe_for(function, std::span(dtypes).first(operands.size()));
+  const Recipe recipe = recipe_for(function, std::span(dtypes).first(operands.size()));
 
   ApplyLoops loops;
   add_broadcast_loops(operands, out.shape(), loops);
   const ApplyLoops::Loop columns = loops.take_inner();
   const ApplyLoops::Loop rows = loops.take_inner();
-  // Norms and softmax apply one number to each long row, which need not be spread out.
-  const bool has_scalar =
-      recipe.loop_with_scalar != nullptr && columns.strides[1] == 0 && columns.extent >= kChunk / 4;
-  if (has_scalar) recipe.loop = recipe.loop_with_scalar;
-  const auto is_scalar = [&](size_t operand) { return has_scalar && operand == 1; };
+  // Norms and softmax apply one number to each row, which need not be spread out.
+  const auto is_column = [&](size_t operand, int64_t row_width) {
+    return operand == 1 && recipe.row_loop != nullptr && columns.strides[1] == 0 && row_width >= kShortestRow;
+  };
   Sink sink(out.byte_size());
   bool is_staged = sink.streams() || recipe.gives != recipe.result;
   for (size_t i = 0; i < operands.size(); ++i)
-    is_staged |= (columns.strides[i] == 0 && !is_scalar(i)) || recipe.takes[i] != dtypes[i];
+    is_staged |= (columns.strides[i] == 0 && !is_column(i, columns.extent)) || recipe.takes[i] != dtypes[i];
   int64_t widest = size_of(recipe.gives);
   for (size_t i = 0; i < operands.size(); ++i) widest = std::max(widest, size_of(recipe.takes[i]));
   const int64_t chunk = static_cast<int64_t>(sizeof(ChunkBuffer)) / widest;
   // Short rows share a chunk, so that they do not each pay for staging.
   const int64_t width = is_staged ? std::min(columns.extent, chunk) : columns.extent;
-  const int64_t height = has_scalar ? 1 : std::max<int64_t>(chunk / width, 1);
+  const int64_t height = std::max<int64_t>(chunk / width, 1);
   const int64_t result_bytes = size_of(recipe.result);
 
   std::array<Stage, kMaxArity> stages;
@@ -135,10 +143,12 @@ void apply(const Function& function, std::span<const Array* const> operands, Arr
       std::array<const void*, kMaxArity> staged{};
       for (size_t i = 0; i < operands.size(); ++i) {
         staged[i] = stages[i].view(*operands[i], at[i], {rows.strides[i], columns.strides[i]},
-                                   {tall, is_scalar(i) ? 1 : wide}, recipe.takes[i]);
+                                   {tall, is_column(i, wide) ? 1 : wide}, recipe.takes[i]);
       }
-      sink.fill(to, tall * wide * result_bytes,
-                [&](std::byte* place) { compute_chunk(recipe, staged.data(), place, tall * wide); });
+      sink.fill(to, tall * wide * result_bytes, [&](std::byte* place) {
+        if (is_column(1, wide)) return recipe.row_loop(staged.data(), place, tall, wide);
+        compute_chunk(recipe, staged.data(), place, tall * wide);
+      });
       to += tall * wide * result_bytes;
     });
   });

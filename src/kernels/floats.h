@@ -9,6 +9,9 @@ namespace shardplan::kernels {
 
 // Dense operands give a dense result, which may take the place of one of them.
 using ElementLoop = void (*)(const void* const* operands, void* result, int64_t count);
+// The same for rows of at least kShortestRow elements, where the second operand has one element for each row.
+using RowLoop = void (*)(const void* const* operands, void* result, int64_t rows, int64_t width);
+inline constexpr int64_t kShortestRow = 32;
 
 enum class FloatOp : uint8_t {
   kAdd,
@@ -27,7 +30,7 @@ enum class FloatOp : uint8_t {
 
 struct FloatLoops {
   ElementLoop dense;
-  ElementLoop with_scalar;  // The second operand is one element. Null if there is no second.
+  RowLoop by_rows;  // Null if there is no second operand.
 };
 
 // Operands and result have `dtype`, which is any float.

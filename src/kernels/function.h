@@ -19,8 +19,8 @@ struct Recipe {
   DType gives;
   // What that result is then converted to.
   DType result;
-  // If not null, `loop` for a second operand of one element.
-  ElementLoop loop_with_scalar = nullptr;
+  // If not null, `loop` without spreading out the second operand. Its result needs no conversion.
+  RowLoop row_loop = nullptr;
 };
 
 struct Function {

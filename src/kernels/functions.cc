@@ -37,6 +37,16 @@ void map_elements(const void* const* operands, void* result, int64_t count) {
   });
 }
 
+template <class Scalar, class T>
+void map_rows(const void* const* operands, void* result, int64_t rows, int64_t width) {
+  vectorised([=, a = static_cast<const T*>(operands[0]), column = static_cast<const T*>(operands[1])] {
+    for (int64_t row = 0; row < rows; ++row) {
+      std::transform(a + row * width, a + (row + 1) * width, static_cast<T*>(result) + row * width,
+                     [b = column[row]](T x) { return Scalar{}(x, b); });
+    }
+  });
+}
+
 // The result is bool if the scalar function says so, and otherwise has the dtype of the first operand.
 template <class Scalar, class... Operands>
 Recipe recipe_of(DType first) {
@@ -90,7 +100,7 @@ std::optional<Recipe> float_recipe(std::span<const DType> dtypes) {
   const DType dtype = dtypes[0];
   if (!is_float(dtype) || dtypes.back() != dtype) return std::nullopt;
   const FloatLoops loops = float_loops(Op, dtype);
-  return Recipe{loops.dense, {dtype, dtype}, dtype, dtype, loops.with_scalar};
+  return Recipe{loops.dense, {dtype, dtype}, dtype, dtype, loops.by_rows};
 }
 
 template <FloatOp Op>
@@ -102,8 +112,15 @@ constexpr Function transcendental(std::string_view name) {
 template <FloatOp Op, Width Lanes = kNative, class Scalar>
 constexpr Function arithmetic(std::string_view name, Scalar /*scalar*/) {
   return {name, 2, [](std::span<const DType> dtypes) {
-            return is_float(dtypes[0]) ? float_recipe<Op>(dtypes)
-                                       : binary_recipe<is_integer, Lanes, Scalar>(dtypes);
+            if (is_float(dtypes[0])) return float_recipe<Op>(dtypes);
+            std::optional<Recipe> recipe = binary_recipe<is_integer, Lanes, Scalar>(dtypes);
+            if constexpr (Lanes == kNative) {
+              // Arithmetic that wraps is the same with and without a sign.
+              if (recipe)
+                recipe->row_loop =
+                    with_bits_type(dtypes[0], []<class Bits>() -> RowLoop { return map_rows<Scalar, Bits>; });
+            }
+            return recipe;
           }};
 }
 

@@ -125,7 +125,8 @@ class Math {
 
   static HWY_INLINE V erf(V x) {
     const V magnitude = at_most(hn::Abs(x), C::kErfIsOne);
-    return hn::CopySign(expm1(hn::MulSub(magnitude, polynomial(magnitude, C::kLogErfc), magnitude)), x);
+    const V log_erfc = hn::MulSub(magnitude, polynomial(magnitude, C::kLogErfc), magnitude);
+    return hn::CopySignToAbs(expm1</*Negated=*/true>(log_erfc), x);
   }
 
   // max(x, 0) + log(1 + exp(-|x|)), with what rounding takes from the inner sum put back.
@@ -196,9 +197,11 @@ class Math {
   }
 
   // For |x| < kExpIsNormal. The error grows with x, where tanh and erf are flat.
+  template <bool Negated = false>
   static HWY_INLINE V expm1(V x) {
     const auto [n, rest] = split_exp<kRoughLn2>(x);
     const V power = power_of_two(n);
+    if constexpr (Negated) return hn::NegMulAdd(power, rest, hn::Sub(all(1), power));
     return hn::MulAdd(power, rest, hn::Sub(power, all(1)));
   }
 

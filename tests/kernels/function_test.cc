@@ -238,6 +238,30 @@ TEST(Apply, Broadcasts) {
   }
 }
 
+TEST(Apply, TakesOneNumberForEachRowOfAnyWidthEvenInPlace) {
+  for (const DType dtype : kNumericDTypes) {
+    for (const int64_t width : {2, 3, 4, 5, 31, 32, 33, 131, 1030}) {
+      for (const Shape& shape : {Shape{2, 37, 1}, {37, 1}, {2, 1, 1}, {}}) {
+        const Array a = random_integers(dtype, {2, width > 1000 ? 1 : 37, width}, -99, 99);
+        if (broadcast({a.shape(), shape}) != a.shape()) continue;
+        const Array column = random_integers(dtype, shape, 1, 99);
+        Array spread(dtype, a.shape());
+        Shape padded = shape;
+        padded.insert(padded.begin(), 3 - shape.size(), 1);
+        tile(column.view(padded), spread);
+        for (const std::string_view name : {"Add", "Sub", "Mul", "Div"}) {
+          const auto expected = bits_of(call(name, a, spread));
+          for_each_target([&] {
+            Array out = a.clone();
+            kernels::apply(*find_function(name), std::array<const Array*, 2>{&out, &column}, out);
+            EXPECT_EQ(bits_of(out), expected) << name << name_of(dtype) << width << to_string(shape);
+          });
+        }
+      }
+    }
+  }
+}
+
 TEST(Apply, WhereBroadcastsThreeWaysBitForBit) {
   for (const DType dtype : kAllDTypes) {
     for (const auto& shapes : kBroadcasts) {
