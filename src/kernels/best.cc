@@ -58,6 +58,13 @@ class Search {
   static constexpr int64_t kJoinedRow = 256 / sizeof(Key);
   // Rows shorter than a vector are transposed, so many at a time, and searched as columns.
   static constexpr int64_t kTurnedRows = 128;
+  static constexpr int64_t kBatchesAhead = 2;
+
+  template <class T>
+  HWY_INLINE static void prefetch(const T* first, int64_t count) {
+    for (size_t byte = 0; byte < count * sizeof(T); byte += 64)
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(first) + byte);
+  }
 
   Entry<Key> entry(const Key* line, int64_t stride, int64_t position) const {
     return {line[position * stride], first_ + position};
@@ -249,6 +256,12 @@ class Search {
       const Key* batch = in + first_row * extent;
       transpose_rows(batch, kTurnedRows, extent, rows - first_row, sizeof(Key), turned.data());
       for (int64_t i = 0; i < kTurnedRows; i += kLanes) {
+        // The processor stops fetching ahead while a batch is searched.
+        if (first_row + (kBatchesAhead + 1) * kTurnedRows <= rows) {
+          const int64_t ahead = kBatchesAhead * kTurnedRows + i;
+          prefetch(batch + ahead * extent, kLanes * extent);
+          prefetch(best + first_row + ahead, kLanes);
+        }
         Vector lowest = hn::Set(d, Order::kWorst), position = hn::Set(d, static_cast<Key>(origin)),
                winner = position;
         for (int64_t turn = 0; turn < extent; ++turn) {
@@ -259,6 +272,7 @@ class Search {
         }
         hn::StoreU(winner, d, &positions[i]);
       }
+#pragma GCC unroll 4
       for (int64_t i = 0; i < kTurnedRows; ++i)
         best[first_row + i] = search.entry(batch + i * extent, 1, positions[i]);
     }

@@ -11,7 +11,9 @@ void spread(const Entry<Bits>* entries, int axis, Array& out, const Field& field
   const Lines lines(out.shape(), axis);
   T* to = out.data<T>();
   if (lines.extent == 1 || lines.inner == 1) {
-    std::transform(entries, entries + out.size(), to, field);
+    const int64_t size = out.size();
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < size; ++i) to[i] = field(entries[i]);
     return;
   }
   lines.for_each([&](int64_t line, int64_t start) {

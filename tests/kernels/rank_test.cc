@@ -103,7 +103,8 @@ TEST(Rank, GivesWorkedIndices) {
 TEST(Rank, FindsTheBestOnEveryInstructionSet) {
   const std::vector<Shape> shapes = {{2, 1, 1},    {2, 3, 2},    {5, 8, 1},     {4, 17, 1},   {3, 33, 1},
                                      {9, 70, 1},   {4, 1100, 1}, {1, 17000, 1}, {2, 30, 3},   {1, 300, 35},
-                                     {1, 2, 2051}, {1, 1, 70},   {300, 3, 1},   {129, 15, 1}, {3, 120, 1}};
+                                     {1, 2, 2051}, {1, 1, 70},   {300, 3, 1},   {129, 15, 1}, {3, 120, 1},
+                                     {530, 2, 1},  {131, 4, 1}};
   for_each_ranking(1, [&](const Ranking& ranking) {
     for (const Shape& shape : shapes) {
       // Long rows of random bits nearly always hold a NaN, so plain numbers are a case of their own.
@@ -141,6 +142,21 @@ TEST(Rank, FindsTheTopK) {
   }
 }
 
+// Rising values raise the bar at every step, and falling ones never do.
+TEST(Rank, FindsALargeTopKInAnyOrderOfArrival) {
+  for (const int64_t count : {97, 333, 334}) {
+    for_each_ranking(count, [](const Ranking& ranking) {
+      Array ramp(ranking.dtype, {2, 1000});
+      iota(1, 0, ramp);
+      for (const Array& in : {ramp.clone(), with_ties(ranking.dtype, {1, 2500}),
+                              with_special_values(ranking.dtype, {1, 1001})}) {
+        const Ranked expected = reference(ranking, in, 1);
+        for_each_target([&] { EXPECT_EQ(ranked(ranking, in, 1), expected); });
+      }
+    });
+  }
+}
+
 TEST(Rank, AnyChunkingMergedInAnyOrderGivesOneAnswer) {
   const Shape shape = {2, 9, 3};
   for (const int64_t count : {1, 4, 9}) {
@@ -171,13 +187,18 @@ TEST(Sort, IsStableInBothDirections) {
     for (const bool descending : {false, true}) {
       for (const Array& in :
            {with_ties(dtype, {2, 20, 3}), with_ties(dtype, {1, 1500, 2}),
-            with_special_values(dtype, {1, 1500}), with_ties(dtype, {3, 1}), with_ties(dtype, {0, 3})}) {
+            with_special_values(dtype, {2, 750}), with_ties(dtype, {3, 1}), with_ties(dtype, {0, 3})}) {
         Array values(dtype, in.shape());
         Array indices(kUInt32, in.shape());
         sort(in, 1, descending, &values, nullptr);
         sort(in, 1, descending, nullptr, &indices);
-        EXPECT_EQ((Ranked{bits_of(values), indices.to_integers()}),
-                  reference({dtype, in.shape()[1], descending}, in, 1));
+        const Ranked expected = reference({dtype, in.shape()[1], descending}, in, 1);
+        EXPECT_EQ((Ranked{bits_of(values), indices.to_integers()}), expected);
+        // Adjacent int64 indices are sorted where they lie.
+        values = random_bits(dtype, in.shape());
+        indices = random_bits(kInt64, in.shape());
+        sort(in, 1, descending, &values, &indices);
+        EXPECT_EQ((Ranked{bits_of(values), indices.to_integers()}), expected);
       }
     }
   }
