@@ -17,6 +17,7 @@ namespace shardplan::kernels::HWY_NAMESPACE {
 
 // One core draws more from memory when it reads several distant rows in step.
 constexpr int64_t kStreams = 4;
+constexpr int64_t kElementsAhead = 64;
 
 using Doubles = hn::ScalableTag<double>;
 
@@ -41,6 +42,20 @@ struct Sum {
   }
 };
 
+// Half of the elements that fill two vectors. Those of bfloat16 are parted by a shift and a mask.
+template <class T>
+HWY_INLINE hn::Vec<Doubles> load_half(const T* values, int64_t half) {
+  const Doubles d;
+  if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+    const hn::Rebind<uint32_t, Doubles> words;
+    const auto pairs = hn::LoadU(words, reinterpret_cast<const uint32_t*>(values));
+    const auto bits = half == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(words, 0xffff0000));
+    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<float, Doubles>(), bits));
+  } else {
+    return load(d, values + half * hn::MaxLanes(d));
+  }
+}
+
 // Sums `Rows` rows that are `gap` rows apart. Each is added in the same order, however many there are.
 template <class T, int64_t Rows>
 HWY_INLINE void sum_in_step(const Plane& plane, int64_t first_row, int64_t gap) {
@@ -56,9 +71,13 @@ HWY_INLINE void sum_in_step(const Plane& plane, int64_t first_row, int64_t gap) 
   for (auto& sum : sums) sum = {hn::Zero(d), hn::Zero(d)};
   int64_t done = 0;
   for (; done + kChains * kLanes <= plane.width; done += kChains * kLanes) {
+    // With so much work on each vector, the processor does not reach the next loads in time.
+    if constexpr (kHasError) {
+      for (int64_t i = 0; i < Rows; ++i) __builtin_prefetch(values(i) + done + kElementsAhead);
+    }
 #pragma GCC unroll 8
     for (int64_t i = 0; i < Rows * kChains; ++i)
-      sums[i].add(load(d, values(i / kChains) + done + i % kChains * kLanes));
+      sums[i].add(load_half(values(i / kChains) + done, i % kChains));
   }
 #pragma GCC unroll 4
   for (int64_t i = 0; i < Rows; ++i) {

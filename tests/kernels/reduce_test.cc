@@ -105,8 +105,10 @@ TEST(Reduce, KeepsNaNAndLargeIntegers) {
 
 TEST(Reduce, SumsKeepWhatCancellationWouldLose) {
   for_each_target([] {
-    for (const auto& [dtype, large] : {std::pair{kFloat32, 0x1p30}, {kFloat64, 0x1p70}}) {
+    for (const auto& [dtype, large] :
+         {std::pair{kFloat32, 0x1p30}, {kBFloat16, 0x1p30}, {kFloat64, 0x1p70}}) {
       for (const int64_t count : {3, 13, 100, 1001}) {
+        if (dtype == kBFloat16 && count > 256) continue;  // It cannot hold the sum.
         Doubles values(count, 1);
         values[count / 3] = large;
         values.back() = -large;
