@@ -41,8 +41,8 @@ bool is_negative(T x) {
 }
 
 // With || there would be a branch, and loops would not vectorise.
-inline constexpr auto kMax = []<class T>(T a, T b) { return (a > b) | is_nan(a) ? a : b; };
-inline constexpr auto kMin = []<class T>(T a, T b) { return (a < b) | is_nan(a) ? a : b; };
+inline constexpr auto kMax = []<class T>(T a, T b) { return ((a > b) | is_nan(a)) ? a : b; };
+inline constexpr auto kMin = []<class T>(T a, T b) { return ((a < b) | is_nan(a)) ? a : b; };
 
 // Rounds toward zero. NaN gives 0, and a value out of range gives the nearest limit.
 template <std::integral Integer, std::floating_point Float>

@@ -245,11 +245,27 @@ class Search {
     for (int64_t row = kStreams * share; row < rows; ++row) best[row] = search_row(in + row * extent, extent);
   }
 
+  // One entry for each lane. Those of wide keys are a whole number of lanes, which shuffles can interleave.
+  HWY_INLINE void store_entries(Vector values, Vector positions, void* to) const {
+    const Tag d;
+    if constexpr (sizeof(Key) >= 4) {
+      if (first_ >= 0 && first_ <= Order::kWorst - kLanes) {
+        const Vector indices = hn::Add(positions, hn::Set(d, static_cast<Key>(first_)));
+        if (sizeof(Key) == 8) return hn::StoreInterleaved2(values, indices, d, static_cast<Key*>(to));
+        return hn::StoreInterleaved3(values, indices, hn::Zero(d), d, static_cast<Key*>(to));
+      }
+    }
+    std::array<Key, kLanes> value, position;
+    hn::StoreU(values, d, value.data());
+    hn::StoreU(positions, d, position.data());
+    for (int64_t lane = 0; lane < kLanes; ++lane)
+      static_cast<Entry<Key>*>(to)[lane] = {value[lane], first_ + position[lane]};
+  }
+
   void search_turned_rows(const Key* in, int64_t rows, int64_t extent, Entry<Key>* best) const {
     const Search search = *this;  // A copy, which the stores cannot alias.
     const Tag d;
     std::array<Key, std::max<int64_t>(kLanes, 16) * kTurnedRows> turned;
-    std::array<Key, kTurnedRows> positions;
     const int64_t origin = last_wins_ ? extent - 1 : 0, direction = last_wins_ ? -1 : 1;
     for (int64_t next = 0; next < rows; next += kTurnedRows) {
       const int64_t first_row = std::min(next, rows - kTurnedRows);
@@ -262,19 +278,20 @@ class Search {
           prefetch(batch + ahead * extent, kLanes * extent);
           prefetch(best + first_row + ahead, kLanes);
         }
-        Vector lowest = hn::Set(d, Order::kWorst), position = hn::Set(d, static_cast<Key>(origin)),
-               winner = position;
-        for (int64_t turn = 0; turn < extent; ++turn) {
-          const Vector key = search.keys(&turned[(origin + turn * direction) * kTurnedRows + i]);
-          winner = hn::IfThenElse(hn::Lt(key, lowest), position, winner);
-          lowest = hn::Min(key, lowest);
+        const Key* column = &turned[origin * kTurnedRows + i];
+        Vector lowest = search.keys(column), value = hn::LoadU(d, column);
+        Vector position = hn::Set(d, static_cast<Key>(origin)), winner = position;
+        for (int64_t turn = 1; turn < extent; ++turn) {
+          column += direction * kTurnedRows;
           position = hn::Add(position, hn::Set(d, static_cast<Key>(direction)));
+          const Vector key = search.keys(column);
+          const auto leads = hn::Lt(key, lowest);
+          winner = hn::IfThenElse(leads, position, winner);
+          value = hn::IfThenElse(leads, hn::LoadU(d, column), value);
+          lowest = hn::Min(key, lowest);
         }
-        hn::StoreU(winner, d, &positions[i]);
+        search.store_entries(value, winner, best + first_row + i);
       }
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < kTurnedRows; ++i)
-        best[first_row + i] = search.entry(batch + i * extent, 1, positions[i]);
     }
   }
 

@@ -74,17 +74,19 @@ class Ranker {
   void count_betters(std::span<int64_t> turns) {
     vectorised([extent = static_cast<Key>(turns.size()), keys = keys_.data<Key>(), turns] {
       constexpr int kLanes = 32 / kKeyBytes;
-      for (int first = 0; first < extent; first += kLanes) {
+      for (int64_t first = 0; first < extent; first += kLanes) {
         std::array<Key, kLanes> places{};
         for (Key rival = 0; rival < extent; ++rival) {
           const Key theirs = keys[rival];
 #pragma GCC unroll 1
           for (int i = 0; i < kLanes; ++i) {
             const Key ours = keys[first + i];
-            places[i] += (theirs < ours) | ((theirs == ours) & (rival < static_cast<Key>(first + i)));
+            places[i] +=
+                (theirs < ours) | ((theirs == ours) &
+                                   (rival < static_cast<Key>(static_cast<Key>(first) + static_cast<Key>(i))));
           }
         }
-        for (int i = 0; i < std::min<int>(kLanes, extent - first); ++i) turns[places[i]] = first + i;
+        for (int i = 0; i < std::min<int64_t>(kLanes, extent - first); ++i) turns[places[i]] = first + i;
       }
     });
   }

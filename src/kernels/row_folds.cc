@@ -18,6 +18,7 @@ namespace shardplan::kernels::HWY_NAMESPACE {
 // One core draws more from memory when it reads several distant rows in step.
 constexpr int64_t kStreams = 4;
 constexpr int64_t kElementsAhead = 64;
+constexpr int64_t kBlock = 128;
 
 using Doubles = hn::ScalableTag<double>;
 
@@ -32,29 +33,16 @@ struct Sum {
     const V one = hn::Set(Doubles(), 1);
     if constexpr (HasError) {  // As add_exactly does.
       const V sum = hn::Add(total, x);
-      const V taken = hn::NegMulAdd(total, one, sum);
-      error =
-          hn::Add(error, hn::MulAdd(hn::Sub(total, hn::NegMulAdd(taken, one, sum)), one, hn::Sub(x, taken)));
+      const V taken = hn::Sub(sum, total);
+      const V lost_of_x = hn::NegMulAdd(taken, one, x);
+      const V lost_of_total = hn::Sub(total, hn::NegMulAdd(taken, one, sum));
+      error = hn::Add(error, hn::MulAdd(lost_of_total, one, lost_of_x));
       total = sum;
     } else {
       total = hn::MulAdd(x, one, total);
     }
   }
 };
-
-// Half of the elements that fill two vectors. Those of bfloat16 are parted by a shift and a mask.
-template <class T>
-HWY_INLINE hn::Vec<Doubles> load_half(const T* values, int64_t half) {
-  const Doubles d;
-  if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
-    const hn::Rebind<uint32_t, Doubles> words;
-    const auto pairs = hn::LoadU(words, reinterpret_cast<const uint32_t*>(values));
-    const auto bits = half == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(words, 0xffff0000));
-    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<float, Doubles>(), bits));
-  } else {
-    return load(d, values + half * hn::MaxLanes(d));
-  }
-}
 
 // Sums `Rows` rows that are `gap` rows apart. Each is added in the same order, however many there are.
 template <class T, int64_t Rows>
@@ -69,16 +57,32 @@ HWY_INLINE void sum_in_step(const Plane& plane, int64_t first_row, int64_t gap) 
   };
   std::array<Sum<kHasError>, Rows * kChains> sums;
   for (auto& sum : sums) sum = {hn::Zero(d), hn::Zero(d)};
-  int64_t done = 0;
-  for (; done + kChains * kLanes <= plane.width; done += kChains * kLanes) {
-    // With so much work on each vector, the processor does not reach the next loads in time.
-    if constexpr (kHasError) {
-      for (int64_t i = 0; i < Rows; ++i) __builtin_prefetch(values(i) + done + kElementsAhead);
-    }
+  const auto add_step = [&](const auto& row, int64_t at) HWY_ATTR {
 #pragma GCC unroll 8
     for (int64_t i = 0; i < Rows * kChains; ++i)
-      sums[i].add(load_half(values(i / kChains) + done, i % kChains));
+      sums[i].add(load(d, row(i / kChains) + at + i % kChains * kLanes));
+  };
+  int64_t done = 0;
+  // Floats become doubles faster from memory than from a register, so 16-bit ones are widened by blocks.
+  for (; sizeof(T) == 2 && done + kBlock <= plane.width; done += kBlock) {
+    const hn::ScalableTag<Lane<T>> wide;
+    alignas(64) std::array<std::array<Lane<T>, kBlock>, Rows> block;
+#pragma GCC unroll 2
+    for (int64_t at = 0; at < kBlock; at += hn::MaxLanes(wide)) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < Rows; ++i) hn::Store(load(wide, values(i) + done + at), wide, &block[i][at]);
+    }
+#pragma GCC unroll 1
+    for (int64_t at = 0; at < kBlock; at += kChains * kLanes)
+      add_step([&](int64_t i) { return block[i].data(); }, at);
   }
+  // With so much work on each vector, the processor does not reach the next loads in time.
+  for (; kHasError && done + 2 * kLanes <= plane.width; done += 2 * kLanes) {
+    for (int64_t i = 0; i < Rows; ++i) __builtin_prefetch(values(i) + done + kElementsAhead);
+    add_step(values, done);
+    add_step(values, done + kLanes);
+  }
+  for (; done + kChains * kLanes <= plane.width; done += kChains * kLanes) add_step(values, done);
 #pragma GCC unroll 4
   for (int64_t i = 0; i < Rows; ++i) {
     Sum<kHasError> sum = sums[i * kChains];

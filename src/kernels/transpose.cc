@@ -1,5 +1,5 @@
-// Transposes a matrix by tiles that fit the L1 cache, and a tile by squares that fit in registers. Every
-// processor has 16-byte vectors, and wider ones would only wait for memory.
+// Transposes a matrix by strips, or by tiles that fit the L1 cache, and those by squares that fit in
+// registers. Every processor has 16-byte vectors, and wider ones would only wait for memory.
 #include "kernels/transpose.h"
 
 #include <algorithm>
@@ -24,8 +24,8 @@ class Transposer {
     if (shuffle_channels(matrix)) return;
     const bool rows_collide =
         matrix.from_pitch % kCollidingPitch == 0 || matrix.to_pitch % kCollidingPitch == 0;
-    if (!sink.streams() && !rows_collide && std::min(matrix.rows, matrix.columns) >= kSide)
-      return run_without_tiles(matrix);
+    if (!sink.streams() && !rows_collide && matrix.rows >= kStrip && matrix.columns >= kSide)
+      return run_by_strips(matrix);
     // A short side leaves room for more of the other.
     const int64_t height =
         std::min(matrix.rows,
@@ -61,6 +61,8 @@ class Transposer {
   static constexpr int64_t kTileSize = 32768 / kSize;
   // The bytes of each row of the result that a tile holds.
   static constexpr int64_t kTileRun = 256;
+  // The rows that are turned together when there is no tile: enough for a cache line of the result.
+  static constexpr int64_t kStrip = kCacheLine / kSize;
 
   static int64_t round_up(int64_t count) { return (count + kSide - 1) / kSide * kSide; }
 
@@ -105,18 +107,28 @@ class Transposer {
     }
   }
 
-  // By strips that are tall enough to write whole cache lines.
-  static void run_without_tiles(const Transposition matrix) {
-    constexpr int64_t kStrip = std::max<int64_t>(16, kCacheLine / kSize);
-    for (int64_t top = 0; top < matrix.rows; top += kStrip) {
-      const int64_t bottom = std::min(top + kStrip, matrix.rows);
+  // The last strip, and the last square of a strip, overlap the one before.
+  static void run_by_strips(const Transposition matrix) {
+    for (int64_t next_row = 0; next_row < matrix.rows; next_row += kStrip) {
+      const int64_t row = std::min(next_row, matrix.rows - kStrip);
       for (int64_t next_column = 0; next_column < matrix.columns; next_column += kSide) {
         const int64_t column = std::min(next_column, matrix.columns - kSide);
-        for (int64_t next_row = top; next_row < bottom; next_row += kSide) {
-          const int64_t row = std::min(next_row, matrix.rows - kSide);
-          transpose_square(matrix.from + row * matrix.from_pitch + column * kSize, matrix.from_pitch,
-                           matrix.to + column * matrix.to_pitch + row * kSize, matrix.to_pitch);
+        const std::byte* from = matrix.from + row * matrix.from_pitch + column * kSize;
+        std::byte* to = matrix.to + column * matrix.to_pitch + row * kSize;
+        // The result's rows are too far apart for the processor to guess the next.
+        if (column + kStrip + kSide <= matrix.columns) {
+          for (int64_t i = kStrip; i < kStrip + kSide; ++i) {
+            for (int64_t byte = kStrip * kSize - 1; byte > 0; byte -= kCacheLine)
+              __builtin_prefetch(to + i * matrix.to_pitch + byte, 1);
+          }
         }
+        // Four squares span a cache line, and each fetches that line for a quarter of the next strip.
+        if (row + 2 * kStrip <= matrix.rows) {
+          for (int64_t i = 0; i < kSide; ++i)
+            __builtin_prefetch(from + (kStrip + next_column % kStrip + i) * matrix.from_pitch);
+        }
+        for (int64_t i = 0; i < kStrip; i += kSide)
+          transpose_square(from + i * matrix.from_pitch, matrix.from_pitch, to + i * kSize, matrix.to_pitch);
       }
     }
   }

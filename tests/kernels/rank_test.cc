@@ -117,6 +117,17 @@ TEST(Rank, FindsTheBestOnEveryInstructionSet) {
   });
 }
 
+TEST(Rank, CountsShortRowsFromAnyFirstIndex) {
+  for_each_ranking(1, [](const Ranking& ranking) {
+    const Array in = with_ties(ranking.dtype, {130, 3});
+    for (const int64_t first : Integers{5, INT32_MAX - 1, UINT32_MAX, kOdd}) {
+      Ranked expected = reference(ranking, in, 1);
+      for (int64_t& index : expected.indices) index += first;
+      for_each_target([&] { EXPECT_EQ(ranked(ranking, in, 1, first), expected) << first; });
+    }
+  });
+}
+
 TEST(Rank, CountsMoreRowsThanANarrowLaneHolds) {
   for (const auto& [dtype, shape] : {std::pair{kInt16, Shape{33000, 32}},
                                      {kUInt8, Shape{70000, 2}},

@@ -42,7 +42,7 @@ TEST(Reduce, MatchesAPlainLoopOverAnyDimensions) {
 TEST(Reduce, MeetsEveryElementOfARowOnEveryTarget) {
   for_each_target([] {
     for (const DType dtype : kNumericDTypes) {
-      for (const int64_t width : {15, 16, 17, 32, 75, 131}) {
+      for (const int64_t width : {15, 16, 17, 32, 75, 131, 271}) {
         // Each row has its 2 in another place.
         const Array in =
             Array::of(dtype, {width, width},
