@@ -17,7 +17,7 @@ namespace shardplan::kernels::HWY_NAMESPACE {
 
 // One core draws more from memory when it reads several distant rows in step.
 constexpr int64_t kStreams = 4;
-constexpr int64_t kElementsAhead = 64;
+constexpr int64_t kElementsAhead = 128;
 constexpr int64_t kBlock = 128;
 
 using Doubles = hn::ScalableTag<double>;

@@ -16,6 +16,7 @@ constexpr int64_t kCacheLine = 64;
 constexpr int64_t kRowsAhead = 8;
 // Rows that are a multiple of this apart fall into few sets of the cache, and evict each other.
 constexpr int64_t kCollidingPitch = 256;
+constexpr int64_t kCachedBytes = 1 << 20;
 
 template <class T>
 class Transposer {
@@ -109,6 +110,7 @@ class Transposer {
 
   // The last strip, and the last square of a strip, overlap the one before.
   static void run_by_strips(const Transposition matrix) {
+    const bool is_large = matrix.rows * matrix.columns * kSize > kCachedBytes;
     for (int64_t next_row = 0; next_row < matrix.rows; next_row += kStrip) {
       const int64_t row = std::min(next_row, matrix.rows - kStrip);
       for (int64_t next_column = 0; next_column < matrix.columns; next_column += kSide) {
@@ -123,7 +125,7 @@ class Transposer {
           }
         }
         // Four squares span a cache line, and each fetches that line for a quarter of the next strip.
-        if (row + 2 * kStrip <= matrix.rows) {
+        if (is_large && row + 2 * kStrip <= matrix.rows) {
           for (int64_t i = 0; i < kSide; ++i)
             __builtin_prefetch(from + (kStrip + next_column % kStrip + i) * matrix.from_pitch);
         }

@@ -75,6 +75,7 @@ TEST(Transpose, MatchesIndexingForEveryOrder) {
                                                  {270, 135},
                                                  {40, 30, 2},
                                                  {256, 135},
+                                                 {401, 403},
                                                  {3, 9, 256}}) {
       const Array in = random_bits(dtype, shape);
       Integers order(shape.size());
