@@ -19,14 +19,16 @@ struct Figure {
   Allowed allowed = Allowed::kPositive;
 };
 
-constexpr std::array<Figure<Cluster>, 8> kDeviceFigures = {{
+constexpr std::array<Figure<Cluster>, 10> kDeviceFigures = {{
     {"memory_bandwidth", &Cluster::memory_bandwidth},
     {"flops16", &Cluster::flops16},
     {"flops32", &Cluster::flops32},
     {"flops64", &Cluster::flops64},
     {"memory_efficiency", &Cluster::memory_efficiency, Allowed::kShare},
     {"flops_efficiency", &Cluster::flops_efficiency, Allowed::kShare},
-    {"kernel_latency", &Cluster::kernel_latency, Allowed::kZeroOrMore},
+    {"cache_bytes", &Cluster::cache_bytes, Allowed::kZeroOrMore},
+{"cache_bandwidth", &Cluster::cache_bandwidth, Allowed::kZeroOrMore},
+{"kernel_latency", &Cluster::kernel_latency, Allowed::kZeroOrMore},
     {"collective_latency", &Cluster::collective_latency, Allowed::kZeroOrMore},
 }};
 constexpr std::array<Figure<Level>, 5> kLevelFigures = {{
@@ -113,7 +115,7 @@ std::vector<std::string_view> preset_names() {
 void note_inherited(const Json& object, std::string_view base, Cluster& cluster) {
   std::vector<std::string_view> keys = {"memory_bytes", "matrix_tile", "levels"};
   for (const auto& figure : kDeviceFigures) keys.push_back(figure.key);
-  std::erase_if(keys, [&](std::string_view key) { return object.contains(key); });
+  std::erase_if(keys, [&](std::string_view key) { return object.contains(key) || key.starts_with("cache"); });
   if (!keys.empty()) cluster.assumptions.push_back(fmt::format("{} as on {}", fmt::join(keys, ", "), base));
 }
 
@@ -140,11 +142,15 @@ Cluster Cluster::from_json(std::string_view text) {
       object.contains("base") ? find_name("cluster", text_of(object["base"], "base"), preset_names()) : 0;
   Cluster cluster = presets()[base];
   read_figures(object, kDeviceFigures,
-               {"name", "base", "memory_bytes", "matrix_tile", "levels", "assumptions"}, cluster);
+               {"name", "base", "memory_bytes", "matrix_tile", "overlaps", "levels", "assumptions"}, cluster);
   cluster.name = object.contains("name") ? text_of(object["name"], "name") : "custom";
   if (object.contains("memory_bytes"))
     cluster.memory_bytes = count_of(object["memory_bytes"], "memory_bytes");
   if (object.contains("matrix_tile")) cluster.matrix_tile = count_of(object["matrix_tile"], "matrix_tile");
+  if (object.contains("overlaps")) {
+    if (!object["overlaps"].is_boolean()) fail("\"overlaps\" must be true or false, not {}", excerpt(object["overlaps"]));
+    cluster.overlaps = object["overlaps"].get<bool>();
+  }
   if (object.contains("levels")) cluster.levels = read_levels(object["levels"]);
   cluster.assumptions.clear();
   if (object.contains("assumptions")) {
@@ -158,7 +164,11 @@ Cluster Cluster::from_json(std::string_view text) {
 
 std::string Cluster::to_json() const {
   Json object = {{"name", name}, {"memory_bytes", memory_bytes}, {"matrix_tile", matrix_tile}};
-  for (const auto& figure : kDeviceFigures) object[figure.key] = this->*figure.member;
+  // What the presets all lack is left out.
+  for (const auto& figure : kDeviceFigures) {
+    if (cache_bytes > 0 || !figure.key.starts_with("cache")) object[figure.key] = this->*figure.member;
+  }
+  if (!overlaps) object["overlaps"] = false;
   for (const Level& level : levels) {
     Json entry = {{"name", level.name}};
     if (level.devices > 0) entry["devices"] = level.devices;

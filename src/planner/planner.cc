@@ -44,6 +44,7 @@ std::vector<std::string> fill_in_defaults(const Graph& graph, PlanOptions& optio
     options.memory_bytes = options.cluster->memory_bytes;
     assumptions.push_back(format_bytes(*options.memory_bytes) + " per device (--memory)");
   }
+  if (options.training && !options.cluster->overlaps) options.training->overlap = Overlap::kNone;
   if (options.time_limit_seconds && !(*options.time_limit_seconds >= 0))
     fail("the time limit must be 0 or more seconds");
   if (*options.memory_bytes < 0) fail("the memory per device cannot be negative");

@@ -21,14 +21,14 @@ class TraceWriter {
       labels_.push_back(label_of(plan.graph, program_.instructions[index], forecast.costs[index]));
   }
 
-  // `instructions` has one for each span.
+  
   template <class SpansAt>
-  std::string write(std::string_view kind, const std::vector<size_t>& instructions, const SpansAt& spans_at) {
+  std::string write(std::string_view kind,  const SpansAt& spans_at) {
     const int64_t all = program_.mesh.size();
     const int64_t shown =
-        std::clamp<int64_t>(kMostEvents / std::max<int64_t>(1, std::ssize(instructions)), 1, all);
+        std::clamp<int64_t>(kMostEvents / std::max<int64_t>(1, std::ssize(labels_)), 1, all);
     for (int64_t position = 0; position < shown; ++position)
-      add_device(program_.mesh.rank_at(position), instructions, spans_at(position));
+      add_device(program_.mesh.rank_at(position), spans_at(position));
     const Json about = {
         {"times", kind}, {"mesh", to_string(program_.mesh)}, {"devices", all}, {"devices_shown", shown}};
     return fmt::format("{{\"otherData\":{},\"traceEvents\":[\n{}\n]}}\n", text_of(about), events_);
@@ -66,7 +66,7 @@ class TraceWriter {
         track == 0 ? "compute" : "communication");
   }
 
-  void add_device(int64_t rank, const std::vector<size_t>& instructions, const std::vector<Span>& spans) {
+  void add_device(int64_t rank,  const std::vector<Span>& spans) {
     add(R"({{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})", rank);
     name_track(rank, 0);
     std::vector<size_t> order(spans.size());
@@ -76,7 +76,7 @@ class TraceWriter {
     std::vector<double> busy_until = {0};
     for (const size_t index : order) {
       const auto [start, end] = spans[index];
-      const Move* move = program_.instructions[instructions[index]].move();
+      const Move* move = program_.instructions[index].move();
       size_t track =
           move != nullptr && (move->overlaps || move->bucket >= 0 || communicates(move->step.kind)) ? 1 : 0;
       while (track > 0 && track < busy_until.size() && busy_until[track] > start) ++track;
@@ -84,7 +84,7 @@ class TraceWriter {
       busy_until.resize(std::max(busy_until.size(), track + 1));
       busy_until[track] = end;
       add(R"({{"ph":"X","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},{})", rank, track, start * 1e6,
-          (end - start) * 1e6, labels_[instructions[index]]);
+          (end - start) * 1e6, labels_[index]);
     }
   }
 
@@ -93,33 +93,15 @@ class TraceWriter {
   std::string events_;
 };
 
-// The instructions in the order in which they run.
-std::vector<size_t> sequence_of(const Plan& plan, int64_t microbatches) {
-  const size_t repeated = repeated_count(plan.graph, plan.program);
-  std::vector<size_t> sequence;
-  for (int64_t round = 1; round <= microbatches; ++round) {
-    for (size_t index = 0; index < (round < microbatches ? repeated : plan.program.instructions.size());
-         ++index)
-      sequence.push_back(index);
-  }
-  return sequence;
-}
-
 }  // namespace
 
 std::string predicted_trace(const Plan& plan) {
   const Forecast forecast = plan.forecast();
-  return TraceWriter(plan, forecast)
-      .write(
-          "predicted", sequence_of(plan, 1), [&](int64_t) -> const auto& { return forecast.spans; });
+  return TraceWriter(plan, forecast).write("predicted", [&](int64_t) -> const auto& { return forecast.spans; });
 }
 
 std::string measured_trace(const Plan& plan, const std::vector<std::vector<Span>>& spans) {
-  return TraceWriter(plan, plan.forecast())
-      .write(
-          "measured", sequence_of(plan, plan.graph.microbatches), [&](int64_t position) -> const auto& {
-            return spans.at(position);
-          });
+  return TraceWriter(plan, plan.forecast()).write("measured", [&](int64_t position) -> const auto& { return spans.at(position); });
 }
 
 }  // namespace shardplan

@@ -70,12 +70,16 @@ struct Cluster {
   double flops16 = 0;
   double flops32 = 0;
   double flops64 = 0;
+  // The first so many bytes that a kernel touches move at this rate instead.
+  double cache_bytes = 0;
+  double cache_bandwidth = 0;
   double memory_efficiency = 1;
   double flops_efficiency = 1;
   int64_t matrix_tile = 1;  // Matrix units work on whole tiles of so many rows and columns.
   // Seconds to start one.
   double kernel_latency = 0;
   double collective_latency = 0;
+  bool overlaps = true;  // Collectives can run beside kernels.
   std::vector<Level> levels;             // Innermost first.
   std::vector<std::string> assumptions;  // The figures that have no source.
 };
