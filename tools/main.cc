@@ -3,6 +3,7 @@
 
 #include <cstdio>
 
+#include "calibrate_command.h"
 #include "executor/world.h"
 #include "layout_command.h"
 #include "plan_command.h"
@@ -117,6 +118,7 @@ void add_plan_and_run(CLI::App& app, PlanArguments& arguments) {
   add(run, "--steps", "N", arguments.steps, "Take N steps on the same inputs, and print each loss")
       ->group("Training");
   run.add_flag("--verify", arguments.verify, "Also run the graph unsharded, and fail on a mismatch");
+  add(run, "--repeat", "N", arguments.repeat, "Run N times in all, and report the median time");
   add(run, "--threads", "N", arguments.threads, "For each process; by default, its share of the cores");
   add(run, "--message-limit", "SIZE", arguments.message_limit,
       "The most that one MPI call carries; by default, 1GiB");
@@ -127,6 +129,16 @@ Examples:
   shardplan run model.plan --input input_ids=ids.npy --output-dir out
   mpirun -n 8 shardplan run model.plan --verify
   shardplan run model.onnx --devices 4 --train --loss mse --steps 10 --verify)");
+}
+
+void add_calibrate(CLI::App& app, std::optional<std::string>& file) {
+  CLI::App& command =
+      *app.add_subcommand("calibrate", "Under mpirun, measure this machine's kernels and links as a cluster");
+  add(command, "-o,--output", "FILE", file, "Write the cluster file, for --cluster");
+  command.add_flag("--json", "The cluster is printed as JSON in any case");
+  command.footer(R"(Example:
+  mpirun -n 4 shardplan calibrate -o cluster.json)");
+  command.callback([&file] { calibrate_command(file); });
 }
 
 void add_layout(CLI::App& app, LayoutArguments& arguments) {
@@ -168,7 +180,7 @@ void add_solve(CLI::App& app, SolveArguments& arguments, int& status) {
 bool is_idle(std::span<char*> arguments) {
   if (launcher_rank().value_or(0) == 0) return false;
   const auto names_rank = [](std::string_view argument) { return argument.starts_with("--rank"); };
-  const std::set<std::string_view> for_all = {"run"};
+  const std::set<std::string_view> for_all = {"run", "calibrate"};
   return arguments.empty() ||
          (!for_all.contains(arguments[0]) && std::ranges::none_of(arguments, names_rank));
 }
@@ -186,11 +198,13 @@ int run(int argc, char** argv) {
   PlanArguments plan;
   LayoutArguments layout;
   SolveArguments solve;
+  std::optional<std::string> cluster_file;
   int status = 0;
   add_plan_and_run(app, plan);
   add_redistribute_command(app);
   add_layout(app, layout);
   add_solve(app, solve, status);
+  add_calibrate(app, cluster_file);
   if (argc > 1 && argv[1][0] != '-') {
     std::vector<std::string_view> commands;
     for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());

@@ -39,6 +39,8 @@ struct PlanArguments {
   std::optional<std::string> plan_file;
   std::optional<std::string> output_dir;
   std::optional<std::string> steps;
+  std::optional<std::string> trace_file;
+  std::optional<std::string> repeat;
   std::optional<std::string> threads;
   std::optional<std::string> message_limit;
   bool verify = false;

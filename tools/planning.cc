@@ -129,4 +129,20 @@ Plan make_or_read_plan(const PlanArguments& arguments, const NamedSupplies& inpu
   });
 }
 
+void require_separate_files(const PlanArguments& arguments) {
+  std::vector<std::pair<std::string, std::string>> taken = {{"the file being planned", arguments.file}};
+  if (arguments.cluster) taken.emplace_back("the cluster file", *arguments.cluster);
+  for (const std::string& input : arguments.inputs)
+    taken.emplace_back("an input", input.substr(input.find('=') + 1));
+  for (const auto& [flag, path] : {std::pair("-o", arguments.plan_file), {"--trace", arguments.trace_file}}) {
+    if (!path) continue;
+    for (const auto& [what, other] : taken) {
+      std::error_code error;
+      if (*path == other || std::filesystem::equivalent(other, *path, error))
+        fail("{} {} would overwrite {}", flag, *path, what);
+    }
+    taken.emplace_back("the plan file", *path);
+  }
+}
+
 }  // namespace shardplan::cli

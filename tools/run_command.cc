@@ -10,6 +10,7 @@
 #include "planning.h"
 #include "shardplan/kernels/npy.h"
 #include "shardplan/report/report.h"
+#include "shardplan/report/trace.h"
 
 namespace shardplan::cli {
 namespace {
@@ -41,11 +42,11 @@ Plan shared_plan(const PlanArguments& arguments, const NamedSupplies& inputs, Wo
   return made;
 }
 
-void write_outputs(const Graph& graph, const RunResult& result, const fs::path& folder, RunRecord& record) {
+void write_outputs(const Graph& graph, const RunResult& result, const fs::path& folder, OutputFiles& files,
+                   RunRecord& record) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) throw Failure(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
-  OutputFiles files;
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     // A source's next value goes by the source's name, so that it can be given back.
     const Tensor& output = graph[graph.outputs()[i]];
@@ -55,7 +56,6 @@ void write_outputs(const Graph& graph, const RunResult& result, const fs::path& 
     files.add(record.files[name],
               {npy_header(value), {value.data<char>(), static_cast<size_t>(value.byte_size())}});
   }
-  files.commit();
 }
 
 }  // namespace
@@ -65,7 +65,11 @@ void run_command(const PlanArguments& arguments) {
   apply_limits(arguments, world);
   const Notation notation = parse_notation(arguments.notation);
   const int64_t seed = parse_count("--seed", arguments.seed);
-  const Job job = {.steps = parse_positive("--steps", arguments.steps), .verifies = arguments.verify};
+  const Job job = {.steps = parse_positive("--steps", arguments.steps),
+                   .verifies = arguments.verify,
+                   .records_spans = arguments.trace_file.has_value(),
+                   .repeats = parse_positive("--repeat", arguments.repeat)};
+  require_separate_files(arguments);
   const NamedSupplies inputs = open_inputs(arguments);
   const Plan made = shared_plan(arguments, inputs, world);
   const Graph& graph = made.imported;
@@ -90,7 +94,10 @@ void run_command(const PlanArguments& arguments) {
   record.received_bytes = result.last.received_bytes;
   record.seconds = result.last.seconds;
   record.losses = result.losses;
-  if (arguments.output_dir) write_outputs(graph, result.last, *arguments.output_dir, record);
+  OutputFiles files;
+  if (arguments.output_dir) write_outputs(graph, result.last, *arguments.output_dir, files, record);
+  if (arguments.trace_file) files.add(*arguments.trace_file, {measured_trace(made, result.last.spans)});
+  files.commit();
   fmt::print("{}", arguments.json ? plan_json(made, notation, &record) : run_text(made, record, notation));
 }
 

@@ -12,18 +12,21 @@
 namespace shardplan {
 namespace {
 
-// Each probe runs at least so often, and up to the most while it has had less than its time.
-constexpr size_t kFewestRuns = 5, kMostRuns = 41;
+// Each probe runs for about so long, within these bounds.
+constexpr double kFewestRuns = 6, kMostRuns = 40;
 constexpr double kSecondsEach = 0.05;
 
 // The processes on each host, which must be as many everywhere, and have consecutive ranks.
 int64_t processes_per_host(World& world) {
   const auto count = static_cast<int64_t>(world.sum_on_host(1));
   const int64_t first = world.rank() / count * count, ranks = count * first + count * (count - 1) / 2;
-  std::array<int64_t, 3> extremes = {count, -count, world.sum_on_host(world.rank()) == static_cast<double>(ranks) ? 0 : 1};
+  std::array<int64_t, 3> extremes = {count, -count,
+                                     world.sum_on_host(world.rank()) == static_cast<double>(ranks) ? 0 : 1};
   world.maximize(extremes);
   if (extremes[0] != -extremes[1] || extremes[2] != 0)
-    fail("calibrate needs as many processes on each host, with consecutive ranks, as mpirun --map-by ppr:N:node gives");
+    fail(
+        "calibrate needs as many processes on each host, with consecutive ranks, as mpirun --map-by "
+        "ppr:N:node gives");
   return count;
 }
 
@@ -33,7 +36,9 @@ double predicted_seconds(const Plan& probe, const Cluster& cluster) {
     if (const Move* move = instruction.move()) {
       seconds += make_step(move->step.kind, move->step.from, move->step.to, {.cluster = &cluster}).seconds;
     } else if (!instruction.in_place()) {
-      seconds += cost_of({probe.graph, probe.graph.nodes()[instruction.compute()->node]}, instruction.compute()->sharding, cluster).seconds;
+      seconds += cost_of({probe.graph, probe.graph.nodes()[instruction.compute()->node]},
+                         instruction.compute()->sharding, cluster)
+                     .seconds;
     }
   }
   return seconds;
@@ -44,43 +49,63 @@ std::vector<Sample> measure(const std::vector<Plan>& probes, World& world) {
   std::vector<Sample> samples;
   for (const Plan& probe : probes) {
     Runner runner(probe, supplies_of(gather_sources(probe.imported, {}).values), world);
-    std::vector<double> times;
-    // Every process is told the slowest one's time, so they all stop together.
-    for (double spent = 0; times.size() < kFewestRuns || (times.size() < kMostRuns && spent < kSecondsEach);)
-      spent += times.emplace_back(runner.run(0).seconds);
-    std::ranges::sort(times);
-    samples.push_back({times[times.size() / 2], [&probe](const Cluster& cluster) { return predicted_seconds(probe, cluster); }});
+    // Every process is told the slowest one's time, so they all run it as often.
+    const double first = runner.run(0).seconds;
+    const auto more = static_cast<int64_t>(std::clamp(kSecondsEach / first, kFewestRuns, kMostRuns));
+    samples.push_back({runner.median_seconds(first, more),
+                       [&probe](const Cluster& cluster) { return predicted_seconds(probe, cluster); }});
   }
   return samples;
 }
 
 void note_fit(Cluster& cluster, std::string_view what, size_t count, double factor) {
-  cluster.assumptions.push_back(fmt::format("fitted to {} {}, with a median error of {:.0f}%", count, what, 100 * (factor - 1)));
+  cluster.assumptions.push_back(
+      fmt::format("fitted to {} {}, with a median error of {:.0f}%", count, what, 100 * (factor - 1)));
 }
 
 }  // namespace
 
 Cluster calibrate(World& world) {
-  if (world.size() < 2) fail("calibrate measures the links between processes, so run it as: mpirun -n 2 shardplan calibrate");
+  if (world.size() < 2)
+    fail("calibrate measures the links between processes, so run it as: mpirun -n 2 shardplan calibrate");
   const int64_t per_host = processes_per_host(world);
   const Mesh mesh({{"network", world.size() / per_host}, {"host", per_host}});
   std::array<int64_t, 1> memory = {-available_memory() / per_host};
   world.maximize(memory);
 
   // The figures here are only where the fits start.
-  Cluster cluster = {.name = "calibrated", .memory_bytes = -memory[0], .memory_bandwidth = 1e10, .flops16 = 1e10, .flops32 = 1e10, .flops64 = 1e10,
-                     .cache_bytes = 4e6, .cache_bandwidth = 4e10, .kernel_latency = 1e-6, .collective_latency = 1e-6, .overlaps = false};
+  Cluster cluster = {.name = "calibrated",
+                     .memory_bytes = -memory[0],
+                     .memory_bandwidth = 1e10,
+                     .flops16 = 1e10,
+                     .flops32 = 1e10,
+                     .flops64 = 1e10,
+                     .cache_bytes = 4e6,
+                     .cache_bandwidth = 4e10,
+                     .kernel_latency = 1e-6,
+                     .collective_latency = 1e-6,
+                     .overlaps = false};
   if (per_host > 1) cluster.levels.push_back({"host", per_host, 1e9, 1e-6, 1e9});
   if (per_host < world.size()) cluster.levels.push_back({"network", world.size(), 1e9, 1e-6, 1e9});
 
   const std::vector<Plan> kernels = kernel_probes(mesh);
   note_fit(cluster, "kernels", kernels.size(),
-           fit(cluster, {{&cluster.kernel_latency}, {&cluster.cache_bandwidth}, {&cluster.memory_bandwidth}, {&cluster.cache_bytes}, {&cluster.flops16}, {&cluster.flops32}, {&cluster.flops64}},
+           fit(cluster,
+               {{&cluster.kernel_latency},
+                {&cluster.cache_bandwidth},
+                {&cluster.memory_bandwidth},
+                {&cluster.cache_bytes},
+                {&cluster.flops16},
+                {&cluster.flops32},
+                {&cluster.flops64}},
                measure(kernels, world)));
   for (Level& level : cluster.levels) {
     const std::vector<Plan> collectives = collective_probes(mesh, level.name);
     // Groups of one size cannot tell the two bandwidths apart.
- note_fit(cluster, "collectives on the " + level.name, collectives.size(), fit(cluster, {{&level.latency}, {&level.bandwidth, &level.pair_bandwidth}, {&level.all_reduce_gain}}, measure(collectives, world)));
+    note_fit(
+        cluster, "collectives on the " + level.name, collectives.size(),
+        fit(cluster, {{&level.latency}, {&level.bandwidth, &level.pair_bandwidth}, {&level.all_reduce_gain}},
+            measure(collectives, world)));
   }
   return cluster;
 }

@@ -5,8 +5,8 @@
 
 namespace shardplan {
 
-// Times kernels and collectives on all the processes at once, through the executor that runs plans, and fits a
-// cluster to them. Every process calls it, and the leader's answer is the one that counts.
+// Times kernels and collectives on all the processes at once, through the executor that runs plans, and fits
+// a cluster to them. Every process calls it, and the leader's answer is the one that counts.
 Cluster calibrate(World& world);
 
 }  // namespace shardplan

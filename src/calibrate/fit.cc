@@ -14,7 +14,8 @@ constexpr double kLeastGain = 1e-6;
 std::vector<double> errors_of(const Cluster& cluster, const std::vector<Sample>& samples) {
   std::vector<double> errors;
   errors.reserve(samples.size());
-  for (const Sample& sample : samples) errors.push_back(std::abs(std::log(sample.predict(cluster) / sample.seconds)));
+  for (const Sample& sample : samples)
+    errors.push_back(std::abs(std::log(sample.predict(cluster) / sample.seconds)));
   return errors;
 }
 

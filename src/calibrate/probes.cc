@@ -13,7 +13,8 @@ class Probe {
   Probe() { graph_.begin_op("probe", "Probe"); }
 
   TensorId input(const char* name, DType dtype, Shape shape) {
-    return graph_.add_source({.name = name, .role = Role::kParameter, .element = {dtype}, .shape = std::move(shape)});
+    return graph_.add_source(
+        {.name = name, .role = Role::kParameter, .element = {dtype}, .shape = std::move(shape)});
   }
 
   Plan finish(TensorId result, const Mesh& mesh, std::vector<Pin> pins) {
@@ -22,7 +23,8 @@ class Probe {
     // With links this slow, the planner would never split what the pins leave whole.
     Cluster slow = Cluster::presets().front();
     slow.levels = {{.bandwidth = 1e3, .latency = 1, .pair_bandwidth = 1e3}};
-    return plan(std::move(graph_), {.mesh = mesh, .cluster = slow, .pins = std::move(pins), .portable = true});
+    return plan(std::move(graph_),
+                {.mesh = mesh, .cluster = slow, .pins = std::move(pins), .portable = true});
   }
 
   Builder build() { return Builder(graph_); }
@@ -39,8 +41,9 @@ Plan product(const Mesh& mesh, DType dtype, int64_t rows, int64_t width) {
 
 Plan element_wise(const Mesh& mesh, const std::string& function, int64_t count) {
   Probe probe;
-  Builder::Tensors operands = {probe.input("a", DType::kFloat32, {count})};
-  if (kernels::arity(*kernels::find_function(function)) == 2) operands.push_back(probe.input("b", DType::kFloat32, {count}));
+  std::vector<TensorId> operands = {probe.input("a", DType::kFloat32, {count})};
+  if (kernels::arity(*kernels::find_function(function)) == 2)
+    operands.push_back(probe.input("b", DType::kFloat32, {count}));
   return probe.finish(probe.build().apply(function, operands), mesh, {{"*", "[-]"}});
 }
 
@@ -49,7 +52,8 @@ Plan element_wise(const Mesh& mesh, const std::string& function, int64_t count) 
 std::vector<Plan> kernel_probes(const Mesh& mesh) {
   std::vector<Plan> probes;
   for (const DType dtype : {DType::kBFloat16, DType::kFloat32, DType::kFloat64}) {
-    for (const auto& [rows, width] : {std::pair(256, 256), {2048, 256}, {512, 1024}}) probes.push_back(product(mesh, dtype, rows, width));
+    for (const auto& [rows, width] : {std::pair(256, 256), {2048, 256}, {512, 1024}})
+      probes.push_back(product(mesh, dtype, rows, width));
   }
   for (int64_t count = 16; count <= 1 << 24; count *= 4) {
     for (const char* function : {"Add", "Tanh"}) probes.push_back(element_wise(mesh, function, count));
@@ -59,10 +63,14 @@ std::vector<Plan> kernel_probes(const Mesh& mesh) {
 
 std::vector<Plan> collective_probes(const Mesh& mesh, const std::string& axis) {
   const int64_t group = mesh.axis(axis).count;
-  const std::string rows = fmt::format("[{},-]", axis), columns = fmt::format("[-,{}]", axis), addends = "[-,-]+" + axis;
+  const std::string rows = fmt::format("[{},-]", axis), columns = fmt::format("[-,{}]", axis),
+                    addends = "[-,-]+" + axis;
   std::vector<Plan> probes;
   for (int64_t side = 8; side <= 2048; side *= 4) {
-    for (const auto& [from, to] : {std::pair<std::string, std::string>(rows, "[-,-]"), {addends, rows}, {addends, "[-,-]"}, {rows, columns}}) {
+    for (const auto& [from, to] : {std::pair<std::string, std::string>(rows, "[-,-]"),
+                                   {addends, rows},
+                                   {addends, "[-,-]"},
+                                   {rows, columns}}) {
       Probe probe;
       const TensorId x = probe.input("x", DType::kFloat32, Shape(2, ceil_div(side, group) * group));
       probes.push_back(probe.finish(probe.build().identity(x), mesh, {{"x", from}, {"result", to}}));

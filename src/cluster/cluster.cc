@@ -77,7 +77,8 @@ double Cluster::kernel_seconds(double flops, double bytes, DType dtype) const {
 
 double Cluster::copy_seconds(double bytes) const {
   const double cached = cache_bandwidth > 0 ? std::min(2 * bytes, cache_bytes) : 0;
-  return kernel_latency + (cached > 0 ? cached / cache_bandwidth : 0) + (2 * bytes - cached) / (memory_bandwidth * memory_efficiency);
+  return kernel_latency + (cached > 0 ? cached / cache_bandwidth : 0) +
+         (2 * bytes - cached) / (memory_bandwidth * memory_efficiency);
 }
 
 Reach Cluster::reach(const Mesh& mesh, std::span<const DeviceAxis> axes) const {

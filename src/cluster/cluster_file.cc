@@ -27,8 +27,8 @@ constexpr std::array<Figure<Cluster>, 10> kDeviceFigures = {{
     {"memory_efficiency", &Cluster::memory_efficiency, Allowed::kShare},
     {"flops_efficiency", &Cluster::flops_efficiency, Allowed::kShare},
     {"cache_bytes", &Cluster::cache_bytes, Allowed::kZeroOrMore},
-{"cache_bandwidth", &Cluster::cache_bandwidth, Allowed::kZeroOrMore},
-{"kernel_latency", &Cluster::kernel_latency, Allowed::kZeroOrMore},
+    {"cache_bandwidth", &Cluster::cache_bandwidth, Allowed::kZeroOrMore},
+    {"kernel_latency", &Cluster::kernel_latency, Allowed::kZeroOrMore},
     {"collective_latency", &Cluster::collective_latency, Allowed::kZeroOrMore},
 }};
 constexpr std::array<Figure<Level>, 5> kLevelFigures = {{
@@ -148,7 +148,8 @@ Cluster Cluster::from_json(std::string_view text) {
     cluster.memory_bytes = count_of(object["memory_bytes"], "memory_bytes");
   if (object.contains("matrix_tile")) cluster.matrix_tile = count_of(object["matrix_tile"], "matrix_tile");
   if (object.contains("overlaps")) {
-    if (!object["overlaps"].is_boolean()) fail("\"overlaps\" must be true or false, not {}", excerpt(object["overlaps"]));
+    if (!object["overlaps"].is_boolean())
+      fail("\"overlaps\" must be true or false, not {}", excerpt(object["overlaps"]));
     cluster.overlaps = object["overlaps"].get<bool>();
   }
   if (object.contains("levels")) cluster.levels = read_levels(object["levels"]);

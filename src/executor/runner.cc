@@ -59,6 +59,13 @@ RunResult Runner::run(size_t outputs, bool records_spans) {
   return result;
 }
 
+double Runner::median_seconds(double first, int64_t more) {
+  std::vector<double> times = {first};
+  while (std::ssize(times) <= more) times.push_back(run(0).seconds);
+  std::ranges::sort(times);
+  return times[(times.size() - 1) / 2];
+}
+
 void Runner::gather_spans(std::vector<std::vector<Span>>& spans) const {
   const std::vector<Span> own = std::move(spans[0]);
   spans.assign(world_.leads() ? world_.size() : 0, own);
@@ -78,7 +85,10 @@ JobResult run_job(const Plan& plan, Supplies supplies, World& world, const Job& 
     result.last = {};
     result.last =
         runner->run(is_last || job.verifies ? Runner::kAllOutputs : 1, is_last && job.records_spans);
-    if (is_last) runner.reset();
+    if (is_last) {
+      result.last.seconds = runner->median_seconds(result.last.seconds, job.repeats - 1);
+      runner.reset();
+    }
     if (!job.verifies) return;
     if (!world.leads()) return serve_audits(plan, world);
     result.magnified = verify(plan, sources, result.last, world);

@@ -17,6 +17,8 @@ class Runner {
 
   // Collects only the first so many outputs.
   RunResult run(size_t outputs = kAllOutputs, bool records_spans = false);
+  // The median of that time and so many more runs'.
+  double median_seconds(double first, int64_t more);
 
  private:
   Shards load(const Buffer& source, int64_t microbatch) const;
@@ -31,7 +33,8 @@ class Runner {
 struct Job {
   int64_t steps = 1;
   bool verifies = false;
-  bool records_spans = false;  // Of the last step.
+  bool records_spans = false;  // Of the last step,
+  int64_t repeats = 1;         // which runs so many times, for the median of its times.
 };
 
 struct JobResult : TrainingRun {

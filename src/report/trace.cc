@@ -21,9 +21,8 @@ class TraceWriter {
       labels_.push_back(label_of(plan.graph, program_.instructions[index], forecast.costs[index]));
   }
 
-  
   template <class SpansAt>
-  std::string write(std::string_view kind,  const SpansAt& spans_at) {
+  std::string write(std::string_view kind, const SpansAt& spans_at) {
     const int64_t all = program_.mesh.size();
     const int64_t shown =
         std::clamp<int64_t>(kMostEvents / std::max<int64_t>(1, std::ssize(labels_)), 1, all);
@@ -66,7 +65,7 @@ class TraceWriter {
         track == 0 ? "compute" : "communication");
   }
 
-  void add_device(int64_t rank,  const std::vector<Span>& spans) {
+  void add_device(int64_t rank, const std::vector<Span>& spans) {
     add(R"({{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})", rank);
     name_track(rank, 0);
     std::vector<size_t> order(spans.size());
@@ -97,11 +96,15 @@ class TraceWriter {
 
 std::string predicted_trace(const Plan& plan) {
   const Forecast forecast = plan.forecast();
-  return TraceWriter(plan, forecast).write("predicted", [&](int64_t) -> const auto& { return forecast.spans; });
+  return TraceWriter(plan, forecast)
+      .write(
+          "predicted", [&](int64_t) -> const auto& { return forecast.spans; });
 }
 
 std::string measured_trace(const Plan& plan, const std::vector<std::vector<Span>>& spans) {
-  return TraceWriter(plan, plan.forecast()).write("measured", [&](int64_t position) -> const auto& { return spans.at(position); });
+  return TraceWriter(plan, plan.forecast())
+      .write(
+          "measured", [&](int64_t position) -> const auto& { return spans.at(position); });
 }
 
 }  // namespace shardplan

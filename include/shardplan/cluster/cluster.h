@@ -79,7 +79,7 @@ struct Cluster {
   // Seconds to start one.
   double kernel_latency = 0;
   double collective_latency = 0;
-  bool overlaps = true;  // Collectives can run beside kernels.
+  bool overlaps = true;                  // Collectives can run beside kernels.
   std::vector<Level> levels;             // Innermost first.
   std::vector<std::string> assumptions;  // The figures that have no source.
 };

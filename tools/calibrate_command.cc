@@ -1,0 +1,21 @@
+#include "calibrate_command.h"
+
+#include <fmt/format.h>
+
+#include "calibrate/calibrate.h"
+#include "output_files.h"
+
+namespace shardplan::cli {
+
+void calibrate_command(const std::optional<std::string>& file) {
+  World& world = join_world();
+  const std::string json = calibrate(world).to_json() + '\n';
+  if (!world.leads()) return;
+  fmt::print("{}", json);
+  if (!file) return;
+  OutputFiles files;
+  files.add(*file, {json});
+  files.commit();
+}
+
+}  // namespace shardplan::cli
