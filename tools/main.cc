@@ -67,6 +67,8 @@ CLI::App& add_planning_command(CLI::App& app, const char* name, const char* help
       "A .json spec or an .onnx model, gzipped or not; or a plan file")
       ->required();
   add_repeated(command, "--input", "NAME=FILE.npy", arguments.inputs, "The value of an input or a parameter");
+  add(command, "--trace", "FILE", arguments.trace_file,
+      "Write each device's timeline in Chrome trace format");
   add_printing(command, arguments.json, arguments.notation);
   std::vector<CLI::Option*> planning = {
       add(command, "--devices", "N", arguments.devices, "How many devices; the planner chooses their mesh"),

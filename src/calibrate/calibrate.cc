@@ -35,7 +35,7 @@ double predicted_seconds(const Plan& probe, const Cluster& cluster) {
   for (const Instruction& instruction : probe.program.instructions) {
     if (const Move* move = instruction.move()) {
       seconds += make_step(move->step.kind, move->step.from, move->step.to, {.cluster = &cluster}).seconds;
-    } else if (!instruction.in_place()) {
+    } else if (!instruction.in_place() && !instruction.is_view()) {
       seconds += cost_of({probe.graph, probe.graph.nodes()[instruction.compute()->node]},
                          instruction.compute()->sharding, cluster)
                      .seconds;

@@ -133,7 +133,7 @@ TEST_F(Cli, SolveRefusesAMisplacedLimit) {
 }
 
 TEST_F(Cli, EveryCommandHasHelp) {
-  for (const char* command : {"plan", "run", "redistribute", "layout", "solve"}) {
+  for (const char* command : {"plan", "run", "redistribute", "layout", "solve", "calibrate"}) {
     EXPECT_EQ(run(std::string(command) + " --help"), 0);
     EXPECT_THAT(out, HasSubstr("--json"));
   }
@@ -179,6 +179,48 @@ TEST_F(CliTraining, JsonHasTheMemoryTheRecipesAndEachLayoutOfAParameter) {
   const Json& recipes = searched["recipes"];
   EXPECT_GE(recipes.size(), 4);
   for (const Json& recipe : recipes) EXPECT_GE(recipe["ratio"], 1 - 1e-9) << recipe;
+}
+
+TEST_F(CliTraining, TracesHaveEachInstructionOnEachDeviceAndNoSpansThatCross) {
+  for (const std::string command : {"plan", "run"}) {
+    const Json report = json(command + mlp + " --recipe fsdp --trace t.json");
+    const Json trace = Json::parse(read_file(folder / "t.json"));
+    EXPECT_EQ(trace["otherData"]["times"], command == "plan" ? "predicted" : "measured");
+    std::map<std::pair<int, int>, double> busy_until;
+    std::map<int, int64_t> received;
+    double end = 0;
+    for (const Json& event : trace["traceEvents"]) {
+      if (event["ph"] != "X") continue;
+      double& until = busy_until[{event["pid"], event["tid"]}];
+      EXPECT_GE(event["ts"].get<double>(), until - 0.002) << event;
+      end = std::max(end, until = event["ts"].get<double>() + event["dur"].get<double>());
+      received[event["pid"]] += event["args"].value("received_bytes", 0);
+    }
+    EXPECT_EQ(received,
+              (std::map<int, int64_t>{{0, report["received_bytes"]}, {1, report["received_bytes"]}}));
+    if (command == "plan") {
+      EXPECT_NEAR(end, report["step_seconds"].get<double>() * 1e6, 0.01);
+    } else {
+      EXPECT_LE(end, report["measured"]["seconds"].get<double>() * 1e6 + 0.01);
+    }
+  }
+  EXPECT_EQ(run("plan" + mlp + " --trace mlp.json"), 2);
+  EXPECT_THAT(err, HasSubstr("would overwrite the file being planned"));
+}
+
+TEST_F(CliTraining, RepeatsChangeNoResult) {
+  const Json once = json("run" + mlp + " --output-dir once"),
+             thrice = json("run" + mlp + " --repeat 3 --verify --output-dir thrice");
+  EXPECT_EQ(once["losses"], thrice["losses"]);
+  EXPECT_EQ(read_file(folder / "once/w1.npy"), read_file(folder / "thrice/w1.npy"));
+}
+
+TEST_F(CliTraining, NothingOverlapsOnAClusterThatCannot) {
+  std::ofstream(folder / "serial.json") << R"({"overlaps": false})";
+  const Json serial = json("plan" + mlp + " --recipe fsdp --cluster serial.json");
+  const double sum = serial["compute_seconds"].get<double>() + serial["communication_seconds"].get<double>();
+  EXPECT_NEAR(serial["step_seconds"].get<double>(), sum, 1e-12);
+  EXPECT_LT(json("plan" + mlp + " --recipe fsdp")["step_seconds"].get<double>(), sum - 1e-7);
 }
 
 TEST_F(CliTraining, OutputsCanBeGivenBackToGoOn) {

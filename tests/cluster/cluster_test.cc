@@ -49,6 +49,16 @@ TEST(Reach, FollowsTheRankList) {
               HasSubstr("has 64 devices, so it has no rank 64"));
 }
 
+TEST(Times, OfKernelsThatFitInACache) {
+  Cluster cluster = Cluster::from_json(kRacks);
+  cluster.cache_bytes = 2000;
+  cluster.cache_bandwidth = 4000;
+  cluster.overlaps = false;
+  EXPECT_DOUBLE_EQ(cluster.kernel_seconds(0, 1000, DType::kFloat32), 1 + 0.25);
+  EXPECT_DOUBLE_EQ(cluster.kernel_seconds(0, 3000, DType::kFloat32), 1 + 0.5 + 2);
+  EXPECT_EQ(Cluster::from_json(cluster.to_json()), cluster);
+}
+
 TEST(Times, OfCollectives) {
   const Cluster cluster = Cluster::from_json(kRacks);
   const Reach node = {{4}}, two_nodes = {{4, 8}, 1};

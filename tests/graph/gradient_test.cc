@@ -321,7 +321,7 @@ TEST(Gradient, NeedsOneFloatAsItsLoss) {
 
 TEST(Gradient, GivesEachSourceATensorOfItsOwn) {
   for (const std::string shape : {"", "2,3"}) {
-    const Differentiated found(wide("a:" + shape + " b:" + shape, {node("Add", "a b", "y"), kSum}),
+    const Differentiated found(wide(fmt::format("a:{0} b:{0}", shape), {node("Add", "a b", "y"), kSum}),
                                {"a", "b"});
     EXPECT_NE(found.gradients[0], found.gradients[1]);
     for (const size_t index : {0, 1}) {

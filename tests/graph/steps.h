@@ -112,25 +112,26 @@ struct Transformer {
     std::string x = add("Gather", parameter("Embedding", "11,8") + " ids", "embedded");
     const std::string table = is_llama ? add("Cos", parameter("Angles", "6,8"), "table") : "";
     if (!is_llama) x = norm(x, "first");
+    const auto both = [](const std::string& a, const std::string& b) { return a + " " + b; };
     for (int layer = 0; layer < layers; ++layer) {
       prefix = fmt::format("{}.", layer);
       std::string in = is_llama ? norm(x, "n1") : x;
       std::string q = linear(in, "q", "8,8");
       const std::string k = linear(in, "k", "8,8"), v = linear(in, "v", "8,8");
-      if (is_llama) q = add("Mul", q + " " + table, "turned");
+      if (is_llama) q = add("Mul", both(q, table), "turned");
       const std::string keys = add("Transpose", k, "keys", R"("perm": [0, 2, 1])");
-      const std::string odds = add("Softmax", add("MatMul", q + " " + keys, "scores"), "odds");
-      x = add("Add", x + " " + linear(add("MatMul", odds + " " + v, "mixed"), "o", "8,8"), "x1");
+      const std::string odds = add("Softmax", add("MatMul", both(q, keys), "scores"), "odds");
+      x = add("Add", both(x, linear(add("MatMul", both(odds, v), "mixed"), "o", "8,8")), "x1");
       in = norm(x, "n2");
       if (!is_llama) x = in;
       std::string hidden = linear(in, "gate", "8,32");
       if (is_llama) {
-        hidden = add("Mul", hidden + " " + add("Sigmoid", hidden, "sigmoid"), "silu");
-        hidden = add("Mul", hidden + " " + linear(in, "up", "8,32"), "hidden");
+        hidden = add("Mul", both(hidden, add("Sigmoid", hidden, "sigmoid")), "silu");
+        hidden = add("Mul", both(hidden, linear(in, "up", "8,32")), "hidden");
       } else {
         hidden = add("Gelu", hidden, "hidden");
       }
-      x = add("Add", x + " " + linear(hidden, "down", "32,8"), "x2");
+      x = add("Add", both(x, linear(hidden, "down", "32,8")), "x2");
       if (!is_llama) x = norm(x, "out");
     }
     prefix = "";

@@ -47,6 +47,19 @@ TEST_F(Mpirun, RunsAPlanFileOnJustAsManyProcesses) {
   expect_one_message("run k.plan", 2, "the plan is for 2 devices, so it needs mpirun -n 2, not 3");
 }
 
+TEST_F(Mpirun, CalibratesAClusterThatPlansAccept) {
+  EXPECT_EQ(run("calibrate"), 2);
+  EXPECT_THAT(err, HasSubstr("mpirun -n 2"));
+  on(2);
+  const Json cluster = json("calibrate -o c.json");
+  EXPECT_EQ(cluster, Json::parse(read_file(folder / "c.json")));
+  EXPECT_EQ(cluster["levels"].size(), 1);
+  write_look_up("y");
+  const Json report = json("run look.json --cluster c.json --verify --trace t.json");
+  EXPECT_EQ(report["cluster"], "calibrated");
+  EXPECT_EQ(Json::parse(read_file(folder / "t.json"))["otherData"]["devices_shown"], 2);
+}
+
 TEST_F(Mpirun, ABadIndexInOneShardEndsAll) {
   write_look_up("y");
   write("i.npy", Array::of_integers(DType::kInt64, {2}, {1, 5}));

@@ -1,0 +1,1 @@
+shardplan_test(calibrate SOURCES fit_test.cc LIBRARIES shardplan::calibrate)
