@@ -137,7 +137,7 @@ void add_calibrate(CLI::App& app, std::optional<std::string>& file) {
   CLI::App& command =
       *app.add_subcommand("calibrate", "Under mpirun, measure this machine's kernels and links as a cluster");
   add(command, "-o,--output", "FILE", file, "Write the cluster file, for --cluster");
-  command.add_flag("--json", "The cluster is printed as JSON in any case");
+  command.add_flag("--json")->description("The cluster is printed as JSON in any case");
   command.footer(R"(Example:
   mpirun -n 4 shardplan calibrate -o cluster.json)");
   command.callback([&file] { calibrate_command(file); });

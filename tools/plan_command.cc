@@ -1,5 +1,7 @@
 #include "plan_command.h"
 
+#include <fmt/format.h>
+
 #include "arguments.h"
 
 #include "executor/sources.h"

@@ -1,5 +1,7 @@
 #include "executor/runner.h"
 
+#include <algorithm>
+
 #include "common/fail.h"
 #include "executor/audit.h"
 #include "executor/microbatches.h"
