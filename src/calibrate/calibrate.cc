@@ -14,7 +14,7 @@ namespace {
 
 // Each probe runs for about so long, within these bounds.
 constexpr double kFewestRuns = 6, kMostRuns = 40;
-constexpr double kSecondsEach = 0.05;
+constexpr double kSecondsEach = 0.1;
 
 // The processes on each host, which must be as many everywhere, and have consecutive ranks.
 int64_t processes_per_host(World& world) {
@@ -50,10 +50,10 @@ std::vector<Sample> measure(const std::vector<Plan>& probes, World& world) {
   for (const Plan& probe : probes) {
     Runner runner(probe, supplies_of(gather_sources(probe.imported, {}).values), world);
     // Every process is told the slowest one's time, so they all run it as often.
-    const double first = runner.run(0).seconds;
-    const auto more = static_cast<int64_t>(std::clamp(kSecondsEach / first, kFewestRuns, kMostRuns));
-    samples.push_back({runner.median_seconds(first, more),
-                       [&probe](const Cluster& cluster) { return predicted_seconds(probe, cluster); }});
+    RunResult run = runner.run(0);
+    runner.repeat(run, static_cast<int64_t>(std::clamp(kSecondsEach / run.seconds, kFewestRuns, kMostRuns)));
+    samples.push_back(
+        {run.seconds, [&probe](const Cluster& cluster) { return predicted_seconds(probe, cluster); }});
   }
   return samples;
 }
@@ -82,6 +82,7 @@ Cluster calibrate(World& world) {
                      .flops64 = 1e10,
                      .cache_bytes = 4e6,
                      .cache_bandwidth = 4e10,
+                     .operation_rate = 4e9,
                      .kernel_latency = 1e-6,
                      .collective_latency = 1e-6,
                      .overlaps = false};
@@ -95,6 +96,7 @@ Cluster calibrate(World& world) {
                 {&cluster.cache_bandwidth},
                 {&cluster.memory_bandwidth},
                 {&cluster.cache_bytes},
+                {&cluster.operation_rate},
                 {&cluster.flops16},
                 {&cluster.flops32},
                 {&cluster.flops64}},
@@ -102,10 +104,13 @@ Cluster calibrate(World& world) {
   for (Level& level : cluster.levels) {
     const std::vector<Plan> collectives = collective_probes(mesh, level.name);
     // Groups of one size cannot tell the two bandwidths apart.
-    note_fit(
-        cluster, "collectives on the " + level.name, collectives.size(),
-        fit(cluster, {{&level.latency}, {&level.bandwidth, &level.pair_bandwidth}, {&level.all_reduce_gain}},
-            measure(collectives, world)));
+    note_fit(cluster, "collectives on the " + level.name, collectives.size(),
+             fit(cluster,
+                 {{&level.latency},
+                  {&level.bandwidth, &level.pair_bandwidth},
+                  {&level.all_reduce_gain},
+                  {&level.all_to_all_gain}},
+                 measure(collectives, world)));
   }
   return cluster;
 }

@@ -47,6 +47,16 @@ Plan element_wise(const Mesh& mesh, const std::string& function, int64_t count) 
   return probe.finish(probe.build().apply(function, operands), mesh, {{"*", "[-]"}});
 }
 
+// A norm and an activation, which become fused chains.
+Plan chain(const Mesh& mesh, int64_t rows, int64_t width) {
+  Probe probe;
+  Builder build = probe.build();
+  const TensorId x = probe.input("x", DType::kFloat32, {rows, width});
+  const TensorId scale = build.reduce(Merge::kSum, build.apply("Mul", {x, x}), {1}, true);
+  const TensorId normal = build.apply("Add", build.apply("Mul", {x, scale}), 1);
+  return probe.finish(build.apply("Mul", {normal, build.apply("Sigmoid", {normal})}), mesh, {{"*", "[-,-]"}});
+}
+
 }  // namespace
 
 std::vector<Plan> kernel_probes(const Mesh& mesh) {
@@ -55,6 +65,8 @@ std::vector<Plan> kernel_probes(const Mesh& mesh) {
     for (const auto& [rows, width] : {std::pair(256, 256), {2048, 256}, {512, 1024}})
       probes.push_back(product(mesh, dtype, rows, width));
   }
+  for (const auto& [rows, width] : {std::pair(256, 256), {8192, 64}, {1024, 1024}})
+    probes.push_back(chain(mesh, rows, width));
   for (int64_t count = 16; count <= 1 << 24; count *= 4) {
     for (const char* function : {"Add", "Tanh"}) probes.push_back(element_wise(mesh, function, count));
   }
@@ -66,9 +78,12 @@ std::vector<Plan> collective_probes(const Mesh& mesh, const std::string& axis) {
   const std::string rows = fmt::format("[{},-]", axis), columns = fmt::format("[-,{}]", axis),
                     addends = "[-,-]+" + axis;
   std::vector<Plan> probes;
-  for (int64_t side = 8; side <= 2048; side *= 4) {
+  // The smallest is for the latency. Parts that are columns must be packed, and rows need not be.
+  for (const int64_t side : {8, 256, 512, 1024, 2048}) {
     for (const auto& [from, to] : {std::pair<std::string, std::string>(rows, "[-,-]"),
+                                   {columns, "[-,-]"},
                                    {addends, rows},
+                                   {addends, columns},
                                    {addends, "[-,-]"},
                                    {rows, columns}}) {
       Probe probe;

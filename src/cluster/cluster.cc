@@ -69,10 +69,11 @@ double wire_seconds(const Level& level, int64_t peers, double bytes) {
 
 int64_t Cluster::node_size() const { return levels[0].devices > 0 ? levels[0].devices : Mesh::kMaxDevices; }
 
-double Cluster::kernel_seconds(double flops, double bytes, DType dtype) const {
+double Cluster::kernel_seconds(double flops, double bytes, DType dtype, double operations) const {
   const int64_t width = size_of(dtype);
   const double peak = width == 8 ? flops64 : width == 4 ? flops32 : flops16;
-  return std::max(kernel_latency + flops / (peak * flops_efficiency), copy_seconds(bytes / 2));
+  const double on_elements = operation_rate > 0 ? operations / operation_rate : 0;
+  return std::max(kernel_latency + flops / (peak * flops_efficiency) + on_elements, copy_seconds(bytes / 2));
 }
 
 double Cluster::copy_seconds(double bytes) const {
@@ -120,6 +121,7 @@ double Cluster::seconds(Pattern pattern, const Reach& reach, double bytes) const
   if (pattern == Pattern::kAllReduce) {
     return collective_latency + 2 * latency + wire / outermost.all_reduce_gain;
   }
+  if (pattern == Pattern::kAllToAll) wire /= outermost.all_to_all_gain;
   // Half of the packing and unpacking hides behind the messages.
   const double packing = pattern == Pattern::kExchange ? copy_seconds(bytes) : 0;
   return collective_latency + latency + wire + packing;

@@ -17,26 +17,30 @@ struct Figure {
   std::string_view key;
   double Owner::*member;
   Allowed allowed = Allowed::kPositive;
+  // It refines the model, which does without it by default.
+  bool is_optional = false;
 };
 
-constexpr std::array<Figure<Cluster>, 10> kDeviceFigures = {{
+constexpr std::array<Figure<Cluster>, 11> kDeviceFigures = {{
     {"memory_bandwidth", &Cluster::memory_bandwidth},
     {"flops16", &Cluster::flops16},
     {"flops32", &Cluster::flops32},
     {"flops64", &Cluster::flops64},
     {"memory_efficiency", &Cluster::memory_efficiency, Allowed::kShare},
     {"flops_efficiency", &Cluster::flops_efficiency, Allowed::kShare},
-    {"cache_bytes", &Cluster::cache_bytes, Allowed::kZeroOrMore},
-    {"cache_bandwidth", &Cluster::cache_bandwidth, Allowed::kZeroOrMore},
+    {"operation_rate", &Cluster::operation_rate, Allowed::kZeroOrMore, true},
+    {"cache_bytes", &Cluster::cache_bytes, Allowed::kZeroOrMore, true},
+    {"cache_bandwidth", &Cluster::cache_bandwidth, Allowed::kZeroOrMore, true},
     {"kernel_latency", &Cluster::kernel_latency, Allowed::kZeroOrMore},
     {"collective_latency", &Cluster::collective_latency, Allowed::kZeroOrMore},
 }};
-constexpr std::array<Figure<Level>, 5> kLevelFigures = {{
+constexpr std::array<Figure<Level>, 6> kLevelFigures = {{
     {"bandwidth", &Level::bandwidth},
     {"latency", &Level::latency, Allowed::kZeroOrMore},
     {"pair_bandwidth", &Level::pair_bandwidth},
     {"warmup_bytes", &Level::warmup_bytes, Allowed::kZeroOrMore},
     {"all_reduce_gain", &Level::all_reduce_gain},
+    {"all_to_all_gain", &Level::all_to_all_gain, Allowed::kPositive, true},
 }};
 
 std::string text_of(const Json& value, std::string_view key) {
@@ -62,7 +66,7 @@ void read_figures(const Json& object, const std::array<Figure<Owner>, N>& figure
   for (const auto& item : object.items()) {
     const size_t index = find_name("key", item.key(), keys);
     if (index >= N) continue;
-    const auto [key, member, allowed] = figures[index];
+    const auto [key, member, allowed, is_optional] = figures[index];
     const double number = item.value().is_number() ? item.value().template get<double>() : -1;
     if (number < 0 || (number == 0 && allowed != Allowed::kZeroOrMore) ||
         (number > 1 && allowed == Allowed::kShare)) {
@@ -71,6 +75,14 @@ void read_figures(const Json& object, const std::array<Figure<Owner>, N>& figure
            excerpt(item.value()));
     }
     owner.*member = number;
+  }
+}
+
+template <class Owner, size_t N>
+void write_figures(const Owner& owner, const std::array<Figure<Owner>, N>& figures, Json& object) {
+  for (const auto& figure : figures) {
+    if (!figure.is_optional || owner.*figure.member != Owner().*figure.member)
+      object[figure.key] = owner.*figure.member;
   }
 }
 
@@ -114,8 +126,10 @@ std::vector<std::string_view> preset_names() {
 // Says which figures of the cluster came from its base, since the file gave none.
 void note_inherited(const Json& object, std::string_view base, Cluster& cluster) {
   std::vector<std::string_view> keys = {"memory_bytes", "matrix_tile", "levels"};
-  for (const auto& figure : kDeviceFigures) keys.push_back(figure.key);
-  std::erase_if(keys, [&](std::string_view key) { return object.contains(key) || key.starts_with("cache"); });
+  for (const auto& figure : kDeviceFigures) {
+    if (!figure.is_optional) keys.push_back(figure.key);
+  }
+  std::erase_if(keys, [&](std::string_view key) { return object.contains(key); });
   if (!keys.empty()) cluster.assumptions.push_back(fmt::format("{} as on {}", fmt::join(keys, ", "), base));
 }
 
@@ -165,15 +179,12 @@ Cluster Cluster::from_json(std::string_view text) {
 
 std::string Cluster::to_json() const {
   Json object = {{"name", name}, {"memory_bytes", memory_bytes}, {"matrix_tile", matrix_tile}};
-  // What the presets all lack is left out.
-  for (const auto& figure : kDeviceFigures) {
-    if (cache_bytes > 0 || !figure.key.starts_with("cache")) object[figure.key] = this->*figure.member;
-  }
+  write_figures(*this, kDeviceFigures, object);
   if (!overlaps) object["overlaps"] = false;
   for (const Level& level : levels) {
     Json entry = {{"name", level.name}};
     if (level.devices > 0) entry["devices"] = level.devices;
-    for (const auto& figure : kLevelFigures) entry[figure.key] = level.*figure.member;
+    write_figures(level, kLevelFigures, entry);
     object["levels"].push_back(std::move(entry));
   }
   object["assumptions"] = assumptions;

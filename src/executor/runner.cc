@@ -61,11 +61,15 @@ RunResult Runner::run(size_t outputs, bool records_spans) {
   return result;
 }
 
-double Runner::median_seconds(double first, int64_t more) {
-  std::vector<double> times = {first};
-  while (std::ssize(times) <= more) times.push_back(run(0).seconds);
+void Runner::repeat(RunResult& result, int64_t more, bool records_spans) {
+  std::vector<double> times = {result.seconds};
+  while (std::ssize(times) <= more) {
+    RunResult again = run(0, records_spans);
+    times.push_back(again.seconds);
+    result.spans = std::move(again.spans);
+  }
   std::ranges::sort(times);
-  return times[(times.size() - 1) / 2];
+  result.seconds = times[(times.size() - 1) / 2];
 }
 
 void Runner::gather_spans(std::vector<std::vector<Span>>& spans) const {
@@ -88,7 +92,7 @@ JobResult run_job(const Plan& plan, Supplies supplies, World& world, const Job& 
     result.last =
         runner->run(is_last || job.verifies ? Runner::kAllOutputs : 1, is_last && job.records_spans);
     if (is_last) {
-      result.last.seconds = runner->median_seconds(result.last.seconds, job.repeats - 1);
+      runner->repeat(result.last, job.repeats - 1, job.records_spans);
       runner.reset();
     }
     if (!job.verifies) return;

@@ -17,8 +17,9 @@ class Runner {
 
   // Collects only the first so many outputs.
   RunResult run(size_t outputs = kAllOutputs, bool records_spans = false);
-  // The median of that time and so many more runs'.
-  double median_seconds(double first, int64_t more);
+  // Runs it so many more times. The result gets the median time of all, and the last spans if it is to have
+  // any.
+  void repeat(RunResult& result, int64_t more, bool records_spans = false);
 
  private:
   Shards load(const Buffer& source, int64_t microbatch) const;

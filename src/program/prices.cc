@@ -64,9 +64,10 @@ void share_links(const Program& program, std::vector<Price>& prices) {
 
 Price price_of(const NodeView& view, const Sharding& sharding, const Cluster& cluster) {
   const Work work = work_of(view, sharding);
-  Price price = {{cluster.kernel_seconds(flops_of(work.products, cluster.matrix_tile),
-                                         static_cast<double>(work.bytes), view.output(0).dtype()),
-                  work.received_bytes, work.expected_bytes}};
+  Price price = {
+      {cluster.kernel_seconds(flops_of(work.products, cluster.matrix_tile), static_cast<double>(work.bytes),
+                              view.output(0).dtype(), work.operations),
+       work.received_bytes, work.expected_bytes}};
   if (work.received_bytes > 0) {
     const bool gathers = view.node.primitive->all_gathers;
     const Reach reach = cluster.reach(sharding.outputs[0].mesh(), sharding.peers);

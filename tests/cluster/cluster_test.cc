@@ -49,13 +49,17 @@ TEST(Reach, FollowsTheRankList) {
               HasSubstr("has 64 devices, so it has no rank 64"));
 }
 
-TEST(Times, OfKernelsThatFitInACache) {
+TEST(Times, WithTheFiguresThatAProcessorNeeds) {
   Cluster cluster = Cluster::from_json(kRacks);
   cluster.cache_bytes = 2000;
   cluster.cache_bandwidth = 4000;
   cluster.overlaps = false;
   EXPECT_DOUBLE_EQ(cluster.kernel_seconds(0, 1000, DType::kFloat32), 1 + 0.25);
   EXPECT_DOUBLE_EQ(cluster.kernel_seconds(0, 3000, DType::kFloat32), 1 + 0.5 + 2);
+  cluster.operation_rate = 10;
+  EXPECT_DOUBLE_EQ(cluster.kernel_seconds(2000, 1000, DType::kFloat32, 50), 1 + 20 + 5);
+  cluster.levels[0].all_to_all_gain = 0.5;
+  EXPECT_DOUBLE_EQ(cluster.seconds(Pattern::kAllToAll, {{4}}, 700), 10 + 2 * 2 + 14);
   EXPECT_EQ(Cluster::from_json(cluster.to_json()), cluster);
 }
 

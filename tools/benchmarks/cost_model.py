@@ -23,11 +23,20 @@ def spec(inputs: Spec, parameters: Spec, nodes: list[Spec]) -> Spec:
     def declared(shapes: Spec) -> Spec:
         return {name: {"shape": shape} for name, shape in shapes.items()}
 
-    return {"inputs": declared(inputs), "parameters": declared(parameters), "nodes": nodes, "outputs": nodes[-1]["outputs"]}
+    return {
+        "inputs": declared(inputs),
+        "parameters": declared(parameters),
+        "nodes": nodes,
+        "outputs": nodes[-1]["outputs"],
+    }
 
 
 def mlp(batch: int, width: int) -> Spec:
-    nodes = [node("MatMul", "x up", "wide"), node("Relu", "wide", "active"), node("MatMul", "active down", "y")]
+    nodes = [
+        node("MatMul", "x up", "wide"),
+        node("Relu", "wide", "active"),
+        node("MatMul", "active down", "y"),
+    ]
     return spec({"x": [batch, width]}, {"up": [width, 4 * width], "down": [4 * width, width]}, nodes)
 
 
@@ -112,15 +121,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", help="the path of shardplan")
     parser.add_argument("--processes", type=int, default=2)
-    parser.add_argument("--runs", type=int, default=9, help="each time is the median of so many runs")
+    parser.add_argument("--runs", type=int, default=7, help="a measurement is the median of so many runs")
+    parser.add_argument("--passes", type=int, default=4, help="a plan keeps the best of so many measurements")
     parser.add_argument("--verbose", action="store_true", help="also print each plan's two times")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(arguments.program, arguments.processes, arguments.runs, Path(folder))
-        print_header("graph", "plans", "measured ms", "rank correlation", "predicted / measured", "chosen / fastest")
+        print_header(
+            "graph", "plans", "measured ms", "rank correlation", "predicted / measured", "chosen / fastest"
+        )
         for title, (graph, flags) in GRAPHS.items():
             plans = bench.plans(graph, flags)
-            predicted, measured = list(plans.values()), [bench.measure(plan) for plan in plans]
+            # Other work on the machine only ever slows a run, and seldom in every pass.
+            passes = [[bench.measure(plan) for plan in plans] for _ in range(arguments.passes)]
+            predicted, measured = list(plans.values()), [min(times) for times in zip(*passes, strict=True)]
             ratios = [guess / seconds for guess, seconds in zip(predicted, measured, strict=True)]
             print_row(
                 title,
@@ -130,7 +144,9 @@ def main() -> None:
                 f"{min(ratios):.2f} to {max(ratios):.2f}",
                 f"{measured[0] / min(measured):.2f}",
             )
-            for plan, guess, seconds in zip(plans, predicted, measured, strict=True) if arguments.verbose else ():
+            for plan, guess, seconds in (
+                zip(plans, predicted, measured, strict=True) if arguments.verbose else ()
+            ):
                 print(f"  seed {plan.stem}: predicted {guess * 1e3:.2f} ms, measured {seconds * 1e3:.2f} ms")
 
 

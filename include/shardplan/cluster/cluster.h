@@ -18,6 +18,7 @@ struct Level {
   double pair_bandwidth = 0;   // When a device talks to one other only.
   double warmup_bytes = 0;     // So many bytes move at half speed.
   double all_reduce_gain = 1;  // An all-reduce overlaps its two halves, or has the switch do the sums.
+  double all_to_all_gain = 1;  // Below 1 where its parts must be packed.
 
   bool operator==(const Level&) const = default;
 };
@@ -50,8 +51,9 @@ struct Cluster {
 
   // The devices that share the fastest links.
   int64_t node_size() const;
-  // One kernel on one device, which does `flops` of matrix arithmetic and reads and writes `bytes`.
-  double kernel_seconds(double flops, double bytes, DType dtype) const;
+  // One kernel on one device, which does `flops` of matrix arithmetic and `operations` on single elements,
+  // and reads and writes `bytes`.
+  double kernel_seconds(double flops, double bytes, DType dtype, double operations = 0) const;
   double copy_seconds(double bytes) const;
 
   // Of the groups along `axes`, and of all the devices of two meshes. Both throw Error if the cluster is too
@@ -73,6 +75,7 @@ struct Cluster {
   // The first so many bytes that a kernel touches move at this rate instead.
   double cache_bytes = 0;
   double cache_bandwidth = 0;
+  double operation_rate = 0;  // Element-wise steps a second. With 0 they are free.
   double memory_efficiency = 1;
   double flops_efficiency = 1;
   int64_t matrix_tile = 1;  // Matrix units work on whole tiles of so many rows and columns.

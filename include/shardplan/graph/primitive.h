@@ -41,7 +41,8 @@ struct MatrixProduct {
 struct Work {
   std::vector<MatrixProduct> products;
 
-  int64_t bytes = 0;  // Read and written.
+  double operations = 0;  // On single elements that never leave the kernel.
+  int64_t bytes = 0;      // Read and written.
   // From its peers: at most, and on average over uniform indices. These differ only where data is routed.
   int64_t received_bytes = 0;
   int64_t expected_bytes = 0;

@@ -274,7 +274,11 @@ void price(const NodeView& view, const Sharding& sharding, Work& work) {
   const LocalSizes sizes(equation, sharding, 0);
   for (const int value : steps.needed()) {
     const Steps::Step& step = steps[value];
-    if (step.kind != Kind::kContract) continue;
+    if (step.kind != Kind::kContract) {
+      if (!step.arguments.empty())
+        work.operations += static_cast<double>(sizes.count(step.labels | steps[step.arguments[0]].labels));
+      continue;
+    }
     const LabelSet a = steps[step.arguments[0]].labels, b = steps[step.arguments[1]].labels;
     work.products.push_back(sizes.product(a, b, a & ~step.labels));
   }

@@ -239,9 +239,18 @@ void kernel(const Call& call) {
   return reduces(call) ? runner.reduce() : runner.write_outputs();
 }
 
+void price(const NodeView& view, const Sharding& sharding, Work& work) {
+  int64_t elements = sharding.outputs[0].tile_size();
+  for (const TensorLayout& input : sharding.inputs) elements = std::max(elements, input.tile_size());
+  const auto computes = [](const Chain::Step& step) { return !step.arguments.empty(); };
+  const int64_t steps =
+      std::ranges::count_if(Chain::steps_of(view.attributes()), computes) + (reduces(view) ? 1 : 0);
+  work.operations = static_cast<double>(elements) * static_cast<double>(steps);
+}
+
 }  // namespace
 
 const Primitive kFused = {
-    .name = "Fused", .max_inputs = kAnyNumber, .signatures = signature_of, .kernel = kernel};
+    .name = "Fused", .max_inputs = kAnyNumber, .signatures = signature_of, .kernel = kernel, .price = price};
 
 }  // namespace shardplan::primitives
