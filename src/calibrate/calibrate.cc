@@ -8,6 +8,7 @@
 #include "common/fail.h"
 #include "executor/machine_memory.h"
 #include "executor/runner.h"
+#include "program/prices.h"
 
 namespace shardplan {
 namespace {
@@ -34,7 +35,8 @@ double predicted_seconds(const Plan& probe, const Cluster& cluster) {
   double seconds = 0;
   for (const Instruction& instruction : probe.program.instructions) {
     if (const Move* move = instruction.move()) {
-      seconds += make_step(move->step.kind, move->step.from, move->step.to, {.cluster = &cluster}).seconds;
+      seconds += make_step(move->step.kind, move->step.from, move->step.to, {.cluster = &cluster}).seconds +
+                 packing_seconds(move->step, sizeof(float), cluster);
     } else if (!instruction.in_place() && !instruction.is_view()) {
       seconds += cost_of({probe.graph, probe.graph.nodes()[instruction.compute()->node]},
                          instruction.compute()->sharding, cluster)
@@ -82,6 +84,7 @@ Cluster calibrate(World& world) {
                      .flops64 = 1e10,
                      .cache_bytes = 4e6,
                      .cache_bandwidth = 4e10,
+                     .packing_bandwidth = 4e9,
                      .operation_rate = 4e9,
                      .kernel_latency = 1e-6,
                      .collective_latency = 1e-6,
@@ -104,13 +107,14 @@ Cluster calibrate(World& world) {
   for (Level& level : cluster.levels) {
     const std::vector<Plan> collectives = collective_probes(mesh, level.name);
     // Groups of one size cannot tell the two bandwidths apart.
+    std::vector<Knob> knobs = {{&level.latency},
+                               {&level.bandwidth, &level.pair_bandwidth},
+                               {&level.all_reduce_gain},
+                               {&level.reduce_scatter_gain},
+                               {&level.all_to_all_gain}};
+    if (&level == cluster.levels.data()) knobs.push_back({&cluster.packing_bandwidth});
     note_fit(cluster, "collectives on the " + level.name, collectives.size(),
-             fit(cluster,
-                 {{&level.latency},
-                  {&level.bandwidth, &level.pair_bandwidth},
-                  {&level.all_reduce_gain},
-                  {&level.all_to_all_gain}},
-                 measure(collectives, world)));
+             fit(cluster, knobs, measure(collectives, world)));
   }
   return cluster;
 }

@@ -79,7 +79,7 @@ std::vector<Plan> collective_probes(const Mesh& mesh, const std::string& axis) {
                     addends = "[-,-]+" + axis;
   std::vector<Plan> probes;
   // The smallest is for the latency. Parts that are columns must be packed, and rows need not be.
-  for (const int64_t side : {8, 256, 512, 1024, 2048}) {
+  for (const int64_t side : {8, 512, 1024, 1536, 2048}) {
     for (const auto& [from, to] : {std::pair<std::string, std::string>(rows, "[-,-]"),
                                    {columns, "[-,-]"},
                                    {addends, rows},

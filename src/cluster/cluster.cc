@@ -54,7 +54,8 @@ Reach reach_of(const std::vector<Level>& levels, int64_t size, const JoinedBy& j
 // Direct messages take a tree's depth. Rings give way to a tree, up and down, where that is shorter.
 int64_t hops_among(int64_t members, Pattern pattern) {
   const int64_t depth = std::bit_width(static_cast<uint64_t>(members - 1));
-  const bool ring = pattern == Pattern::kRing || pattern == Pattern::kAllReduce;
+  const bool ring =
+      pattern == Pattern::kRing || pattern == Pattern::kAllReduce || pattern == Pattern::kReduceScatter;
   return ring ? std::min(members - 1, 2 * depth + 1) : depth;
 }
 
@@ -121,6 +122,7 @@ double Cluster::seconds(Pattern pattern, const Reach& reach, double bytes) const
   if (pattern == Pattern::kAllReduce) {
     return collective_latency + 2 * latency + wire / outermost.all_reduce_gain;
   }
+  if (pattern == Pattern::kReduceScatter) wire /= outermost.reduce_scatter_gain;
   if (pattern == Pattern::kAllToAll) wire /= outermost.all_to_all_gain;
   // Half of the packing and unpacking hides behind the messages.
   const double packing = pattern == Pattern::kExchange ? copy_seconds(bytes) : 0;

@@ -21,25 +21,27 @@ struct Figure {
   bool is_optional = false;
 };
 
-constexpr std::array<Figure<Cluster>, 11> kDeviceFigures = {{
+constexpr std::array<Figure<Cluster>, 12> kDeviceFigures = {{
     {"memory_bandwidth", &Cluster::memory_bandwidth},
     {"flops16", &Cluster::flops16},
     {"flops32", &Cluster::flops32},
     {"flops64", &Cluster::flops64},
     {"memory_efficiency", &Cluster::memory_efficiency, Allowed::kShare},
     {"flops_efficiency", &Cluster::flops_efficiency, Allowed::kShare},
+    {"packing_bandwidth", &Cluster::packing_bandwidth, Allowed::kZeroOrMore, true},
     {"operation_rate", &Cluster::operation_rate, Allowed::kZeroOrMore, true},
     {"cache_bytes", &Cluster::cache_bytes, Allowed::kZeroOrMore, true},
     {"cache_bandwidth", &Cluster::cache_bandwidth, Allowed::kZeroOrMore, true},
     {"kernel_latency", &Cluster::kernel_latency, Allowed::kZeroOrMore},
     {"collective_latency", &Cluster::collective_latency, Allowed::kZeroOrMore},
 }};
-constexpr std::array<Figure<Level>, 6> kLevelFigures = {{
+constexpr std::array<Figure<Level>, 7> kLevelFigures = {{
     {"bandwidth", &Level::bandwidth},
     {"latency", &Level::latency, Allowed::kZeroOrMore},
     {"pair_bandwidth", &Level::pair_bandwidth},
     {"warmup_bytes", &Level::warmup_bytes, Allowed::kZeroOrMore},
     {"all_reduce_gain", &Level::all_reduce_gain},
+    {"reduce_scatter_gain", &Level::reduce_scatter_gain, Allowed::kPositive, true},
     {"all_to_all_gain", &Level::all_to_all_gain, Allowed::kPositive, true},
 }};
 

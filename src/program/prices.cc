@@ -42,10 +42,21 @@ struct KernelHash {
   }
 };
 
+// Whether the dimension in which `whole` is larger than `part` has others outside it, so that a part is
+// strided.
+bool is_strided(const TensorLayout& whole, const TensorLayout& part) {
+  const Shape large = whole.tile_shape(), small = part.tile_shape();
+  int64_t outside = 1;
+  for (size_t dim = 0; dim < std::min(large.size(), small.size()); outside *= large[dim++]) {
+    if (large[dim] > small[dim]) return outside > 1;
+  }
+  return false;
+}
+
 Price price_of(const Step& step, int64_t element_bytes, const Cluster& cluster) {
   const int64_t bytes = checked_multiply(step.received, element_bytes);
   if (!communicates(step.kind)) return {{step.seconds, bytes, bytes}};
-  return {{step.seconds, bytes, bytes, step.kind},
+  return {{step.seconds + packing_seconds(step, element_bytes, cluster), bytes, bytes, step.kind},
           step.seconds,
           cluster.reach(step.from.mesh(), step.axes).outermost};
 }
@@ -61,6 +72,15 @@ void share_links(const Program& program, std::vector<Price>& prices) {
 }
 
 }  // namespace
+
+double packing_seconds(const Step& step, int64_t element_bytes, const Cluster& cluster) {
+  // An exchange's price has its packing already.
+  if (cluster.packing_bandwidth == 0 || !communicates(step.kind) || step.kind == StepKind::kExchange)
+    return 0;
+  const int64_t packed = (is_strided(step.from, step.to) ? step.from.tile_size() : 0) +
+                         (is_strided(step.to, step.from) ? step.to.tile_size() : 0);
+  return static_cast<double>(packed * element_bytes) / cluster.packing_bandwidth;
+}
 
 Price price_of(const NodeView& view, const Sharding& sharding, const Cluster& cluster) {
   const Work work = work_of(view, sharding);
@@ -115,7 +135,7 @@ void share_buckets(const Program& program, const std::vector<Slot>& slots, const
   for (size_t position = 0; position < slots.size(); ++position) {
     if (!is_shared(position)) continue;
     totals[launches[position]].bytes += static_cast<double>(prices[position].cost.received_bytes);
-    totals[launches[position]].seconds_apart += prices[position].cost.seconds;
+    totals[launches[position]].seconds_apart += prices[position].link_seconds;
     ++totals[launches[position]].count;
   }
   for (int position = 0; position < std::ssize(slots); ++position) {
@@ -128,7 +148,9 @@ void share_buckets(const Program& program, const std::vector<Slot>& slots, const
                                 ? seconds_apart - (count - 1) * cluster.seconds(Pattern::kExchange, reach, 0)
                                 : cluster.seconds(pattern_of(step.kind), reach, bytes);
     Price& price = prices[position];
-    if (seconds_apart > 0) price.link_seconds = price.cost.seconds *= together / seconds_apart;
+    const double packing = price.cost.seconds - price.link_seconds;
+    if (seconds_apart > 0) price.link_seconds *= together / seconds_apart;
+    price.cost.seconds = price.link_seconds + packing;
     if (launches[position] != position) price.cost.collective.reset();
   }
 }

@@ -22,6 +22,8 @@ Pattern pattern_of(StepKind kind) {
   switch (kind) {
     case StepKind::kAllReduce:
       return Pattern::kAllReduce;
+    case StepKind::kReduceScatter:
+      return Pattern::kReduceScatter;
     case StepKind::kAllToAll:
       return Pattern::kAllToAll;
     case StepKind::kPermute:

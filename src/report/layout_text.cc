@@ -24,16 +24,13 @@ std::vector<Range> first_blocks(const Split& split, size_t most) {
 
 std::string label_of(const Range& range) { return fmt::format("{}:{}", range.begin, range.end); }
 
-// "0-3,8"
+// "0-3,8", cut short if it is long.
 std::string list_of(const std::vector<int64_t>& ranks) {
-  std::vector<std::string> runs;
-  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    if (runs.size() == kMostRuns) return fmt::format("{},... ({})", fmt::join(runs, ","), ranks.size());
-    while (last + 1 < ranks.size() && ranks[last + 1] - 1 == ranks[last]) ++last;
-    runs.push_back(last == first ? std::to_string(ranks[first])
-                                 : fmt::format("{}-{}", ranks[first], ranks[last]));
+  std::string text = rank_list_text(ranks);
+  for (size_t runs = 0, end = text.find(','); end != std::string::npos; end = text.find(',', end + 1)) {
+    if (++runs == kMostRuns) return fmt::format("{},... ({})", text.substr(0, end), ranks.size());
   }
-  return fmt::to_string(fmt::join(runs, ","));
+  return text;
 }
 
 // The last two dimensions, at one block of each of the others.

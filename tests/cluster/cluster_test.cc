@@ -59,6 +59,8 @@ TEST(Times, WithTheFiguresThatAProcessorNeeds) {
   cluster.operation_rate = 10;
   EXPECT_DOUBLE_EQ(cluster.kernel_seconds(2000, 1000, DType::kFloat32, 50), 1 + 20 + 5);
   cluster.levels[0].all_to_all_gain = 0.5;
+  cluster.levels[0].reduce_scatter_gain = 0.25;
+  EXPECT_DOUBLE_EQ(cluster.seconds(Pattern::kReduceScatter, {{4}}, 700), 10 + 3 * 2 + 28);
   EXPECT_DOUBLE_EQ(cluster.seconds(Pattern::kAllToAll, {{4}}, 700), 10 + 2 * 2 + 14);
   EXPECT_EQ(Cluster::from_json(cluster.to_json()), cluster);
 }

@@ -160,6 +160,21 @@ TEST(Search, AMeshMayListItsRanks) {
     run_checked(plan_spec(mlp(6, 4), at_random(on("x=2,y=3@9,3,4,0,7,20"), seed)));
 }
 
+TEST(Search, StridedPartsPayForPackingWhereTheClusterSaysSo) {
+  const auto extra_seconds = [](const std::string& from, const std::string& to) {
+    PlanOptions options = on("x=2", {{"a", from}, {"y", to}});
+    options.portable = true;
+    Plan made = plan_spec(spec("a:1000,1000", {node("Identity", "a", "y")}), options);
+    const double before = made.forecast().seconds;
+    made.cluster.packing_bandwidth = 1e6;
+    return made.forecast().seconds - before;
+  };
+  EXPECT_EQ(extra_seconds("[x,-]", "[-,-]"), 0);
+  EXPECT_NEAR(extra_seconds("[-,x]", "[-,-]"), 4, 1e-9);
+  EXPECT_NEAR(extra_seconds("[-,-]+x", "[-,x]"), 4, 1e-9);
+  EXPECT_NEAR(extra_seconds("[x,-]", "[-,x]"), 2, 1e-9);
+}
+
 TEST(Search, FlagsOverrideTheSpec) {
   const std::string json =
       spec("a:8,8", {node("Relu", "a", "y")}, R"("mesh": "dp=4", "layouts": {"*": "[dp,-]"})");

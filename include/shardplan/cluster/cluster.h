@@ -18,7 +18,8 @@ struct Level {
   double pair_bandwidth = 0;   // When a device talks to one other only.
   double warmup_bytes = 0;     // So many bytes move at half speed.
   double all_reduce_gain = 1;  // An all-reduce overlaps its two halves, or has the switch do the sums.
-  double all_to_all_gain = 1;  // Below 1 where its parts must be packed.
+  double reduce_scatter_gain = 1;
+  double all_to_all_gain = 1;
 
   bool operator==(const Level&) const = default;
 };
@@ -34,11 +35,12 @@ struct Reach {
 };
 
 enum class Pattern : uint8_t {
-  kRing,  // All-gather and reduce-scatter.
+  kRing,  // An all-gather.
   kAllReduce,
   kAllToAll,
   kPermute,
-  kExchange,  // Any point-to-point messages, which must be packed and unpacked.
+  kExchange,       // Any point-to-point messages, which must be packed and unpacked.
+  kReduceScatter,  // A ring as well.
 };
 
 // Devices, the links between them, and how long work on them takes.
@@ -75,6 +77,8 @@ struct Cluster {
   // The first so many bytes that a kernel touches move at this rate instead.
   double cache_bytes = 0;
   double cache_bandwidth = 0;
+  double packing_bandwidth =
+      0;                      // For the parts of a collective that are strided. With 0 they need no packing.
   double operation_rate = 0;  // Element-wise steps a second. With 0 they are free.
   double memory_efficiency = 1;
   double flops_efficiency = 1;
