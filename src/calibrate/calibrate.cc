@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "calibrate/fit.h"
 #include "calibrate/probes.h"
@@ -14,8 +15,9 @@ namespace shardplan {
 namespace {
 
 // Each probe runs for about so long, within these bounds.
-constexpr double kFewestRuns = 6, kMostRuns = 40;
-constexpr double kSecondsEach = 0.1;
+constexpr double kFewestRuns = 4, kMostRuns = 40;
+constexpr double kSecondsEach = 0.04;
+constexpr int kPasses = 3;
 
 // The processes on each host, which must be as many everywhere, and have consecutive ranks.
 int64_t processes_per_host(World& world) {
@@ -49,13 +51,20 @@ double predicted_seconds(const Plan& probe, const Cluster& cluster) {
 // The samples refer to the probes.
 std::vector<Sample> measure(const std::vector<Plan>& probes, World& world) {
   std::vector<Sample> samples;
-  for (const Plan& probe : probes) {
-    Runner runner(probe, supplies_of(gather_sources(probe.imported, {}).values), world);
-    // Every process is told the slowest one's time, so they all run it as often.
-    RunResult run = runner.run(0);
-    runner.repeat(run, static_cast<int64_t>(std::clamp(kSecondsEach / run.seconds, kFewestRuns, kMostRuns)));
+  samples.reserve(probes.size());
+  for (const Plan& probe : probes)
     samples.push_back(
-        {run.seconds, [&probe](const Cluster& cluster) { return predicted_seconds(probe, cluster); }});
+        {HUGE_VAL, [&probe](const Cluster& cluster) { return predicted_seconds(probe, cluster); }});
+  // Other work on the machine only ever slows a probe, and seldom in every pass.
+  for (int pass = 0; pass < kPasses; ++pass) {
+    for (size_t i = 0; i < probes.size(); ++i) {
+      Runner runner(probes[i], supplies_of(gather_sources(probes[i].imported, {}).values), world);
+      // Every process is told the slowest one's time, so they all run it as often.
+      RunResult run = runner.run(0);
+      runner.repeat(run,
+                    static_cast<int64_t>(std::clamp(kSecondsEach / run.seconds, kFewestRuns, kMostRuns)));
+      samples[i].seconds = std::min(samples[i].seconds, run.seconds);
+    }
   }
   return samples;
 }

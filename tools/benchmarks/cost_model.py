@@ -122,7 +122,7 @@ def main() -> None:
     parser.add_argument("program", help="the path of shardplan")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--runs", type=int, default=7, help="a measurement is the median of so many runs")
-    parser.add_argument("--passes", type=int, default=4, help="a plan keeps the best of so many measurements")
+    parser.add_argument("--passes", type=int, default=3, help="a plan keeps the best of so many measurements")
     parser.add_argument("--verbose", action="store_true", help="also print each plan's two times")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
