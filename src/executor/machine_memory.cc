@@ -40,11 +40,18 @@ int64_t left_in(const fs::path& group, const Accounting& names) {
   return *limit - std::clamp<int64_t>(used, 0, *limit);
 }
 
+int64_t address_space_left(const fs::path& process) {
+  const std::optional<int64_t> limit = number_in(process / "limits", "Max address space");
+  if (!limit) return INT64_MAX;
+  return std::max<int64_t>(0, *limit - number_in(process / "status", "VmSize:").value_or(0) * 1024);
+}
+
 }  // namespace
 
 int64_t available_memory(const fs::path& root) {
   const std::optional<int64_t> kibibytes = number_in(root / "proc/meminfo", "MemAvailable:");
   int64_t available = kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  available = std::min(available, address_space_left(root / "proc/self"));
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&

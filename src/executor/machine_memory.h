@@ -5,8 +5,8 @@
 
 namespace shardplan {
 
-// The bytes that this process can still get without swapping or being killed: the least that the machine and
-// its control groups have left. It reads /proc and /sys under `root`.
+// The bytes that this process can still get without swapping or being killed: the least that the machine, its
+// control groups and its address space have left. It reads /proc and /sys under `root`.
 int64_t available_memory(const std::filesystem::path& root = "/");
 
 }  // namespace shardplan

@@ -18,3 +18,6 @@ set_source_files_properties(floats.cc functions.cc reduce.cc row_folds.cc PROPER
 # starts threads with the process. The archive is linked, since the loader may pick any of the three.
 find_library(OPENBLAS_LIBRARY libopenblas.a HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp REQUIRED)
 target_link_libraries(shardplan_kernels PRIVATE ${OPENBLAS_LIBRARY} gomp)
+# matrix_product.cc supplies its workspaces.
+target_link_libraries(shardplan_kernels PRIVATE
+  -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free,--wrap=blas_thread_init)

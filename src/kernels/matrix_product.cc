@@ -3,14 +3,42 @@
 #include <cblas.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
+#include <memory>
+#include <utility>
+
+#include "common/fail.h"
 
 // Only GCC's own include path has omp.h.
 extern "C" int omp_get_max_threads();
 extern "C" void omp_set_num_threads(int count);
 
 namespace shardplan::kernels {
+
+// OpenBLAS takes a workspace for each core as the program loads and one for each call, and retries for ever
+// if there is no room. The linker sends those requests here instead.
+void* take_workspace(int position) asm("__wrap_blas_memory_alloc");
+void return_workspace(void* memory) asm("__wrap_blas_memory_free");
+int skip_thread_workspaces() asm("__wrap_blas_thread_init");
+void* blas_take_workspace(int position) asm("__real_blas_memory_alloc");
+void blas_return_workspace(void* memory) asm("__real_blas_memory_free");
+
 namespace {
+
+constexpr size_t kPage = 4096;
+// As much as OpenBLAS would take. Little of it is ever touched.
+constexpr size_t kWorkspaceBytes = (size_t{128} << 20) + kPage;
+
+thread_local std::unique_ptr<void, decltype(&std::free)> workspace(nullptr, std::free);
+thread_local bool is_lent = false;
+
+// Before a call to OpenBLAS, since there is no way to fail inside one.
+void reserve_workspace() {
+  if (!workspace) workspace.reset(std::aligned_alloc(kPage, kWorkspaceBytes));
+  if (!workspace)
+    throw Failure("out of memory for the 128 MiB that each thread reserves to multiply matrices");
+}
 
 // Up to so many multiplications take less time than a call to BLAS.
 constexpr int64_t kTiny = 64;
@@ -71,6 +99,7 @@ void multiply_floats(const ProductShape& n, const T* a, const T* b, T* out) {
   // BLAS writes by rows, and takes a vector on the right.
   if (n.columns > 1 && (n.rows == 1 || n.out.column != 1))
     return multiply_floats<T, gemm, gemv>(flipped(n), b, a, out);
+  reserve_workspace();
   const OneThread alone;
   const Storage left(n.rows, n.depth, n.a), right(n.depth, n.columns, n.b);
   if (n.columns > 1) {
@@ -82,6 +111,19 @@ void multiply_floats(const ProductShape& n, const T* a, const T* b, T* out) {
 }
 
 }  // namespace
+
+// A program that links this library may also call OpenBLAS itself.
+void* take_workspace(int position) {
+  return workspace && !std::exchange(is_lent, true) ? workspace.get() : blas_take_workspace(position);
+}
+
+void return_workspace(void* memory) {
+  if (memory != workspace.get()) return blas_return_workspace(memory);
+  is_lent = false;
+}
+
+// OpenBLAS still makes them if it is ever asked to use several threads.
+int skip_thread_workspaces() { return 0; }
 
 void multiply(DType dtype, const ProductShape& shape, const void* a, const void* b, void* out) {
   const auto run = [&]<class T>(void (*product)(const ProductShape&, const T*, const T*, T*)) {

@@ -21,7 +21,7 @@ struct ProductShape {
   MatrixStrides out;
 };
 
-// The dtype is float32, float64 or a 64-bit integer, and no extent is 0.
+// The dtype is float32, float64 or a 64-bit integer, and no extent is 0. Throws Failure if memory runs out.
 void multiply(DType dtype, const ProductShape& shape, const void* a, const void* b, void* out);
 
 }  // namespace shardplan::kernels

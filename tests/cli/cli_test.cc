@@ -270,5 +270,27 @@ TEST_F(CliTraining, MisusedFlagsAreNamed) {
   }
 }
 
+TEST_F(Cli, WorksOrRunsOutOfMemoryUnderAnAddressSpaceLimit) {
+  const auto write_square = [&](const char* op, int side) {
+    write("square.json", Json{{"inputs", {{"x", {{"shape", {side, side}}}}}},
+                              {"nodes", {{{"op", op}, {"inputs", {"x", "x"}}, {"outputs", {"y"}}}}},
+                              {"outputs", {"y"}}}
+                             .dump());
+  };
+  const std::string command = "run square.json --devices 2 --threads 1";
+  launcher = "ulimit -v 131072 && timeout 20";
+  EXPECT_EQ(run("--version"), 0) << err;
+  write_square("Add", 256);
+  EXPECT_EQ(run(command), 0) << err;
+  write_square("Add", 8192);
+  EXPECT_EQ(run(command), 1);
+  EXPECT_THAT(err, HasSubstr("available"));
+  write_square("MatMul", 256);
+  EXPECT_EQ(run(command), 1);
+  EXPECT_THAT(err, HasSubstr("out of memory"));
+  launcher = "ulimit -v 262144 && timeout 20";
+  EXPECT_EQ(run(command), 0) << err;
+}
+
 }  // namespace
 }  // namespace shardplan

@@ -28,6 +28,11 @@ TEST(MachineMemory, IsTheLeastThatTheMachineAndItsControlGroupsHaveLeft) {
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n");
   write("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n");
   EXPECT_EQ(available_memory(root), 2000);
+  write("proc/self/status", "VmPeak:\t 9 kB\nVmSize:\t 2 kB\n");
+  write("proc/self/limits", "Max stack size  8  8  bytes\nMax address space  unlimited  unlimited  bytes\n");
+  EXPECT_EQ(available_memory(root), 2000);
+  write("proc/self/limits", "Max address space  3048  unlimited  bytes\n");
+  EXPECT_EQ(available_memory(root), 1000);
 }
 
 // `w` and `t` take 1 TiB each, and the rest next to nothing.
