@@ -1,5 +1,5 @@
-// Any contraction is a batch of matrix products. An operand is copied only if it has the wrong dtype, or if
-// strides cannot describe its matrices.
+// Any contraction is a batch of matrix products. An input is copied whole only if strides cannot describe its
+// matrices. One of a narrow dtype is widened a tile at a time.
 #include <algorithm>
 
 #include "common/parallel.h"
@@ -65,13 +65,8 @@ class Operand {
 
   const std::byte* read(const Array& array) {
     if (!stand_in_) return array.bytes();
-    const Shape from = strides_of(dense_), to = row_major_strides(dense_.shape);
-    if (from == to) {
-      convert(array.dtype(), array.bytes(), stand_in_->dtype(), stand_in_->bytes(), array.size());
-    } else {
-      copy_box(viewed_as(array, stand_in_->dtype()).bytes(), from, stand_in_->bytes(), to, dense_.shape,
-               size_of(stand_in_->dtype()));
-    }
+    copy_box(array.bytes(), strides_of(dense_), stand_in_->bytes(), row_major_strides(dense_.shape),
+             dense_.shape, size_of(array.dtype()));
     return stand_in_->bytes();
   }
 
@@ -113,11 +108,46 @@ int64_t tile_side(int64_t extent) {
   return std::min(extent, ceil_div(ceil_div(extent, ceil_div(extent, kLongestSide)), kVector) * kVector);
 }
 
+// An input's elements, in its own dtype.
+struct Elements {
+  DType dtype;
+  const std::byte* bytes;
+};
+
+// Gives one thread the tiles of an input in the dtype of the product.
+class Tiles {
+ public:
+  Tiles(Elements input, MatrixStrides strides, DType dtype)
+      : input_(input), strides_(strides), dtype_(dtype) {}
+
+  // The tile that starts at element `first`. Sets `strides` to its own.
+  const std::byte* read(int64_t first, int64_t rows, int64_t columns, MatrixStrides& strides) {
+    const int64_t narrow = size_of(input_.dtype), wide = size_of(dtype_);
+    const std::byte* from = input_.bytes + first * narrow;
+    if (input_.dtype == dtype_) return from;
+    if (widened_.size() < rows * columns) widened_ = Array(dtype_, {rows * columns});
+    // A vector may have a stride, and is then many lines of one element.
+    const bool by_rows = strides_.column == 1 || (columns == 1 && strides_.row != 1);
+    strides = by_rows ? MatrixStrides{columns, 1} : MatrixStrides{1, rows};
+    const int64_t pitch = by_rows ? strides_.row : strides_.column, line = by_rows ? columns : rows;
+    const int64_t run = pitch == line ? rows * columns : line;
+    for (int64_t done = 0; done < rows * columns; done += run)
+      convert(input_.dtype, from + done / line * pitch * narrow, dtype_, widened_.bytes() + done * wide, run);
+    return widened_.bytes();
+  }
+
+ private:
+  Elements input_;
+  MatrixStrides strides_;
+  DType dtype_;
+  Array widened_;
+};
+
 // Strides in the two operands and the output.
 using BatchLoops = LoopNest<3>;
 
-void multiply_batch(DType dtype, const ProductShape& n, BatchLoops& nest, const std::byte* a,
-                    const std::byte* b, std::byte* out) {
+void multiply_batch(DType dtype, const ProductShape& n, BatchLoops& nest, Elements a, Elements b,
+                    std::byte* out) {
   const BatchLoops::Loop inner = nest.take_inner();
   std::vector<BatchLoops::Offsets> origins;
   nest.for_each([&](const BatchLoops::Offsets& at) { origins.push_back(at); });
@@ -126,6 +156,7 @@ void multiply_batch(DType dtype, const ProductShape& n, BatchLoops& nest, const 
   const int64_t count = std::ssize(origins) * inner.extent * across * down;
   parallel_for(count, ceil_div(kTaskSize, height * n.depth * width), [&](int64_t begin, int64_t end) {
     ProductShape tile = n;
+    Tiles left(a, n.a, dtype), right(b, n.b, dtype);
     for (int64_t index = begin; index < end; ++index) {
       const int64_t row = index % down * height, column = index / down % across * width,
                     product = index / down / across;
@@ -133,8 +164,9 @@ void multiply_batch(DType dtype, const ProductShape& n, BatchLoops& nest, const 
       tile.columns = std::min(width, n.columns - column);
       BatchLoops::Offsets at = origins[product / inner.extent];
       BatchLoops::advance(at, inner, product % inner.extent);
-      multiply(dtype, tile, a + (at[0] + row * n.a.row) * bytes, b + (at[1] + column * n.b.column) * bytes,
-               out + (at[2] + row * n.out.row + column * n.out.column) * bytes);
+      const std::byte* x = left.read(at[0] + row * n.a.row, tile.rows, n.depth, tile.a);
+      const std::byte* y = right.read(at[1] + column * n.b.column, n.depth, tile.columns, tile.b);
+      multiply(dtype, tile, x, y, out + (at[2] + row * n.out.row + column * n.out.column) * bytes);
     }
   });
 }
@@ -161,14 +193,15 @@ void contract(const Array& a, Labels a_labels, const Array& b, Labels b_labels, 
   }
 
   const DType dtype = out.dtype() == DType::kBool ? DType::kUInt64 : compute_dtype(out.dtype());
-  Operand left(a, a_labels, batch, rows, depth, dtype), right(b, b_labels, batch, depth, columns, dtype),
+  Operand left(a, a_labels, batch, rows, depth, a.dtype()),
+      right(b, b_labels, batch, depth, columns, b.dtype()),
       product(out, out_labels, batch, rows, columns, dtype);
   const Matrices &x = left.matrices(), &y = right.matrices(), &z = product.matrices();
   BatchLoops nest;
   for (size_t dim = batch.shape.size(); dim-- > 0;)
     nest.add_outer(batch.shape[dim], {x.batch_strides[dim], y.batch_strides[dim], z.batch_strides[dim]});
   multiply_batch(dtype, {rows.size(), depth.size(), columns.size(), x.strides, y.strides, z.strides}, nest,
-                 left.read(a), right.read(b), product.room(out));
+                 {a.dtype(), left.read(a)}, {b.dtype(), right.read(b)}, product.room(out));
   product.write_back(out);
 }
 

@@ -198,13 +198,14 @@ TEST(Contract, TakesOperandsInEveryOrder) {
     std::array<Integers, 3> labels = {{{0, 1, 2}, {0, 2, 3}, {0, 1, 3}}};
     do {
       expect_contraction(extents, labels, kFloat32);
+      expect_contraction(extents, labels, kFloat16);
     } while (
         std::ranges::any_of(labels, [](Integers& own) { return std::ranges::next_permutation(own).found; }));
   }
 }
 
 TEST(Contract, CutsLargeProductsIntoTiles) {
-  for (const DType dtype : {kFloat32, kFloat64, kInt64}) {
+  for (const DType dtype : {kFloat32, kFloat64, kInt64, kFloat16, kInt8}) {
     expect_contraction({513, 2, 530}, {{{0, 1}, {2, 1}, {0, 2}}}, dtype);
     expect_contraction({1025, 3, 2, 2}, {{{3, 1, 0}, {1, 3, 2}, {2, 3, 0}}}, dtype);
   }
