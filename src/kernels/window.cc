@@ -1,5 +1,5 @@
-// Each image is unfolded into columns that hold what an output position reads. A convolution is then a matrix
-// product, and pooling a reduction.
+// Each image is unfolded, a block at a time, into columns that hold what an output position reads. A
+// convolution is then a matrix product, and pooling a reduction.
 #include "shardplan/kernels/window.h"
 
 #include <algorithm>
@@ -21,31 +21,66 @@ int64_t tap_count(std::span<const Sweep> sweeps) {
 
 int64_t position_count(const Array& array) { return element_count(std::span(array.shape()).subspan(2)); }
 
-// Fills `columns`, laid out as [channels, taps, output positions], with one strided copy for each tap. What a
-// tap does not reach is left as it is.
-void unfold(const Array& in, int64_t image, std::span<const Sweep> sweeps, bool transposed, const Array& out,
-            Array& columns) {
-  const Shape in_strides = row_major_strides(in.shape()), out_strides = row_major_strides(out.shape());
-  const int64_t taps = tap_count(sweeps), positions = position_count(out), bytes = size_of(in.dtype());
-  Shape box(sweeps.size() + 1, in.shape()[1]);
-  Shape from_strides(box.size(), in_strides[1]), to_strides(box.size(), taps * positions);
+// A box of an output's positions that are adjacent in memory.
+struct Block {
+  Shape origin;
+  Shape shape;
+  int64_t first = 0;  // Within a plane.
+
+  int64_t size() const { return element_count(shape); }
+};
+
+// About how many elements of scratch a block may take.
+constexpr int64_t kBlockScratch = 1 << 21;
+
+// Blocks of at most `most` positions, or else of one. They depend on shapes alone, and so does rounding.
+std::vector<Block> blocks_of(const Array& out, int64_t most) {
+  const Shape space(out.shape().begin() + 2, out.shape().end()), strides = row_major_strides(space);
+  Shape sides(space.size()), counts(space.size());
+  for (size_t axis = 0; axis < space.size(); ++axis) {
+    counts[axis] = ceil_div(space[axis], std::max<int64_t>(1, most / strides[axis]));
+    sides[axis] = ceil_div(space[axis], counts[axis]);
+  }
+  std::vector<Block> blocks(element_count(counts), {sides, sides});
+  for (int64_t index = 0; index < std::ssize(blocks); ++index) {
+    Block& block = blocks[index];
+    int64_t rest = index;
+    for (size_t axis = space.size(); axis-- > 0; rest /= counts[axis]) {
+      block.origin[axis] = rest % counts[axis] * sides[axis];
+      block.shape[axis] = std::min(sides[axis], space[axis] - block.origin[axis]);
+      block.first += block.origin[axis] * strides[axis];
+    }
+  }
+  return blocks;
+}
+
+// Fills `columns`, laid out as [channels, taps, the block's positions], with one strided copy for each tap.
+// What a tap does not reach is left as it is.
+void unfold(const Array& in, int64_t image, std::span<const Sweep> sweeps, bool transposed,
+            const Block& block, Array& columns) {
+  const Shape in_strides = row_major_strides(in.shape()), out_strides = row_major_strides(block.shape);
+  const int64_t taps = tap_count(sweeps), positions = block.size(), bytes = size_of(in.dtype());
+  Shape box(in.shape().begin() + 1, in.shape().end());
+  Shape from_strides(in_strides.begin() + 1, in_strides.end()), to_strides = from_strides;
+  to_strides[0] = taps * positions;
   for (int64_t tap = 0; tap < taps; ++tap) {
     int64_t from = image * in_strides[0], to = tap * positions, rest = tap;
     for (size_t axis = sweeps.size(); axis-- > 0; rest /= sweeps[axis].taps) {
       const Sweep& sweep = sweeps[axis];
       const size_t dim = axis + 2;
-      const int64_t windows = (transposed ? in : out).shape()[dim],
-                    covered = (transposed ? out : in).shape()[dim];
-      const int64_t offset = rest % sweep.taps * sweep.dilation + sweep.shift;
+      const int64_t windows = transposed ? in.shape()[dim] : block.shape[axis],
+                    covered = transposed ? block.shape[axis] : in.shape()[dim];
+      const int64_t offset = rest % sweep.taps * sweep.dilation + sweep.shift +
+                             block.origin[axis] * (transposed ? -1 : sweep.stride);
       const int64_t first = std::max<int64_t>(0, -floor_div(offset, sweep.stride));
       const int64_t end = std::min(windows, floor_div(covered - 1 - offset, sweep.stride) + 1);
       const int64_t place = first * sweep.stride + offset;
       box[axis + 1] = std::max<int64_t>(0, end - first);
       if (end <= first) break;
       from += (transposed ? first : place) * in_strides[dim];
-      to += (transposed ? place : first) * out_strides[dim];
+      to += (transposed ? place : first) * out_strides[axis];
       from_strides[axis + 1] = (transposed ? 1 : sweep.stride) * in_strides[dim];
-      to_strides[axis + 1] = (transposed ? sweep.stride : 1) * out_strides[dim];
+      to_strides[axis + 1] = (transposed ? sweep.stride : 1) * out_strides[axis];
     }
     if (element_count(box) == 0) continue;
     copy_box(in.bytes() + from * bytes, from_strides, columns.bytes() + to * bytes, to_strides, box, bytes);
@@ -60,21 +95,66 @@ bool is_pointwise(const Array& in, std::span<const Sweep> sweeps, const Array& o
          });
 }
 
-// One image's columns in this shape. Taps that fall outside it read the merge's identity.
+// The blocks in which to unfold `in`. Each one reads all the weights, so it may take as much room as they do.
+std::vector<Block> blocks_for(const Array& in, std::span<const Sweep> sweeps, const Array& out,
+                              int64_t weights = 0) {
+  if (is_pointwise(in, sweeps, out)) return blocks_of(out, position_count(out));
+  return blocks_of(out,
+                   std::max(kBlockScratch, weights) / (in.shape()[1] * tap_count(sweeps) + out.shape()[1]));
+}
+
+// One block's columns in this shape. Taps that fall outside the image read the merge's identity.
 Array columns_of(const Array& in, int64_t image, std::span<const Sweep> sweeps, bool transposed,
-                 const Array& out, const Shape& shape, Merge merge = Merge::kSum) {
+                 const Array& out, const Block& block, const Shape& shape, Merge merge = Merge::kSum) {
   if (is_pointwise(in, sweeps, out)) return in.view(shape, image * element_count(shape));
   Array columns(in.dtype(), shape);
   fill_identity(merge, columns);
-  unfold(in, image, sweeps, transposed, out, columns);
+  unfold(in, image, sweeps, transposed, block, columns);
   return columns;
 }
 
-// On several threads, if the images' columns are large enough to be worth it.
-void for_each_image(const Array& in, const Shape& columns, const std::function<void(int64_t)>& body) {
+// One image's channels at a block's positions: in place if that is all of them, or else in a dense stand-in.
+class Planes {
+ public:
+  Planes(const Array& whole, int64_t image, const Block& block, const Shape& shape)
+      : box_{whole.shape()[1], block.size()},
+        pitch_(position_count(whole)),
+        first_(image * box_[0] * pitch_ + block.first),
+        array_(is_in_place() ? whole.view(shape, first_) : Array(whole.dtype(), shape)) {}
+
+  const Array& read(const Array& whole) {
+    const int64_t bytes = size_of(whole.dtype());
+    if (!is_in_place())
+      copy_box(whole.bytes() + first_ * bytes, Shape{pitch_, 1}, array_.bytes(), Shape{box_[1], 1}, box_,
+               bytes);
+    return array_;
+  }
+
+  Array& room() { return array_; }
+
+  void write_back(Array& whole) const {
+    const int64_t bytes = size_of(whole.dtype());
+    if (!is_in_place())
+      copy_box(array_.bytes(), Shape{box_[1], 1}, whole.bytes() + first_ * bytes, Shape{pitch_, 1}, box_,
+               bytes);
+  }
+
+ private:
+  bool is_in_place() const { return box_[1] == pitch_; }
+
+  Shape box_;
+  int64_t pitch_;
+  int64_t first_;
+  Array array_;
+};
+
+// On several threads, if the blocks' columns are large enough to be worth it.
+void for_each_block(const Array& in, std::span<const Sweep> sweeps, const std::vector<Block>& blocks,
+                    const std::function<void(int64_t image, const Block&)>& body) {
   constexpr int64_t kTaskSize = 1 << 16;
-  parallel_for(in.shape()[0], ceil_div(kTaskSize, element_count(columns)), [&](int64_t begin, int64_t end) {
-    for (int64_t image = begin; image < end; ++image) body(image);
+  const int64_t count = std::ssize(blocks), size = in.shape()[1] * tap_count(sweeps) * blocks[0].size();
+  parallel_for(in.shape()[0] * count, ceil_div(kTaskSize, size), [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) body(index / count, blocks[index % count]);
   });
 }
 
@@ -83,45 +163,44 @@ void multiply_columns(const Array& in, const Array& weights, std::span<const Swe
   if (in.size() == 0 || out.size() == 0) return fill_identity(Merge::kSum, out);
   enum Label : int64_t { kGroup, kIn, kOut, kTap, kPosition };
   const int64_t groups = (transposed ? out : in).shape()[1] / weights.shape()[1];
-  const int64_t taps = tap_count(sweeps), positions = position_count(out);
-  const Shape read = {groups, in.shape()[1] / groups, taps, positions},
-              written = {groups, out.shape()[1] / groups, positions};
-  // The weights are widened and put in order once, rather than for each image.
+  const int64_t taps = tap_count(sweeps), inputs = in.shape()[1] / groups, outputs = out.shape()[1] / groups;
+  // The weights are widened and put in order once, rather than for each block.
   Array filters = viewed_as(weights, compute_dtype(weights.dtype()));
   filters.reshape({groups, weights.shape()[0] / groups, weights.shape()[1], taps});
   if (transposed) {
-    Array swapped(filters.dtype(), {groups, written[1], read[1], taps});
+    Array swapped(filters.dtype(), {groups, outputs, inputs, taps});
     transpose(filters, Shape{kGroup, kOut, kIn, kTap}, swapped);
     filters = std::move(swapped);
   }
-  for_each_image(in, read, [&](int64_t image) {
-    Array result = out.view(written, image * element_count(written));
-    contract(filters, Shape{kGroup, kOut, kIn, kTap}, columns_of(in, image, sweeps, transposed, out, read),
-             Shape{kGroup, kIn, kTap, kPosition}, Shape{kGroup, kOut, kPosition}, result);
-  });
+  for_each_block(
+      in, sweeps, blocks_for(in, sweeps, out, weights.size()), [&](int64_t image, const Block& block) {
+        Planes result(out, image, block, {groups, outputs, block.size()});
+        contract(filters, Shape{kGroup, kOut, kIn, kTap},
+                 columns_of(in, image, sweeps, transposed, out, block, {groups, inputs, taps, block.size()}),
+                 Shape{kGroup, kIn, kTap, kPosition}, Shape{kGroup, kOut, kPosition}, result.room());
+        result.write_back(out);
+      });
 }
 
 void reduce_columns(Merge merge, const Array& in, std::span<const Sweep> sweeps, bool transposed,
                     Array& out) {
   if (in.size() == 0 || out.size() == 0) return fill_identity(merge, out);
-  const Shape read = {in.shape()[1], tap_count(sweeps), position_count(out)}, written = {read[0], 1, read[2]};
-  for_each_image(in, read, [&](int64_t image) {
-    Array result = out.view(written, image * element_count(written));
-    reduce(merge, columns_of(in, image, sweeps, transposed, out, read, merge), result);
+  for_each_block(in, sweeps, blocks_for(in, sweeps, out), [&](int64_t image, const Block& block) {
+    const Shape read = {in.shape()[1], tap_count(sweeps), block.size()};
+    Planes result(out, image, block, {read[0], 1, read[2]});
+    reduce(merge, columns_of(in, image, sweeps, transposed, out, block, read, merge), result.room());
+    result.write_back(out);
   });
 }
 
-// As [taps, output positions], the position in one plane of `in` that each tap reads, or else a negative
-// number.
-Array places_read(const Array& in, std::span<const Sweep> sweeps, const Array& out) {
+// One plane of `in`, which holds its own positions.
+Array numbered_plane(const Array& in) {
   Array plane(DType::kInt64, {position_count(in)});
   iota(0, 0, plane);
   Shape shape = in.shape();
   shape[0] = shape[1] = 1;
-  Array places(DType::kInt64, {tap_count(sweeps), position_count(out)});
-  std::fill_n(places.data<int64_t>(), places.size(), -1);
-  unfold(plane.view(shape), 0, sweeps, false, out, places);
-  return places;
+  plane.reshape(shape);
+  return plane;
 }
 
 }  // namespace
@@ -145,17 +224,20 @@ void convolve_transposed(const Array& in, const Array& weights, std::span<const 
 void convolve_gradient(const Array& in, const Array& gradient, std::span<const Sweep> sweeps, Array& out) {
   if (in.size() == 0 || gradient.size() == 0) return fill_identity(Merge::kSum, out);
   enum Label : int64_t { kGroup, kOut, kRead, kPosition };
-  const int64_t groups = in.shape()[1] / out.shape()[1], positions = position_count(gradient);
-  const Shape planes = {groups, out.shape()[0] / groups, positions};
-  const Shape read = {groups, out.size() / out.shape()[0], positions};
+  const int64_t groups = in.shape()[1] / out.shape()[1];
+  const int64_t outputs = out.shape()[0] / groups, reads = out.size() / out.shape()[0];
+  const std::vector<Block> blocks = blocks_for(in, sweeps, gradient, out.size());
   Array total(compute_dtype(out.dtype()), out.shape());
-  Array part(total.dtype(), {groups, planes[1], read[1]});
+  Array part(total.dtype(), {groups, outputs, reads});
   fill_identity(Merge::kSum, total);
   for (int64_t image = 0; image < in.shape()[0]; ++image) {
-    contract(gradient.view(planes, image * element_count(planes)), Shape{kGroup, kOut, kPosition},
-             columns_of(in, image, sweeps, false, gradient, read), Shape{kGroup, kRead, kPosition},
-             Shape{kGroup, kOut, kRead}, part);
-    merge_into(Merge::kSum, total.dtype(), part.bytes(), total.bytes(), total.size());
+    for (const Block& block : blocks) {
+      Planes planes(gradient, image, block, {groups, outputs, block.size()});
+      contract(planes.read(gradient), Shape{kGroup, kOut, kPosition},
+               columns_of(in, image, sweeps, false, gradient, block, {groups, reads, block.size()}),
+               Shape{kGroup, kRead, kPosition}, Shape{kGroup, kOut, kRead}, part);
+      merge_into(Merge::kSum, total.dtype(), part.bytes(), total.bytes(), total.size());
+    }
   }
   cast(total, out);
 }
@@ -163,22 +245,29 @@ void convolve_gradient(const Array& in, const Array& gradient, std::span<const S
 void pool_gradient(Merge merge, const Array& in, const Array& gradient, std::span<const Sweep> sweeps,
                    Array& out) {
   if (in.size() == 0 || gradient.size() == 0) return fill_identity(Merge::kSum, out);
-  const Array places = places_read(in, sweeps, gradient);
-  const int64_t taps = places.shape()[0], windows = places.shape()[1], plane = position_count(in);
+  const Array numbers = numbered_plane(in);
+  const int64_t taps = tap_count(sweeps), windows = position_count(gradient);
   const std::vector<double> values = in.to_doubles(), shares = gradient.to_doubles();
   const auto beats = [&](double a, double b) {
     return std::isnan(a) || (merge == Merge::kMax ? a > b : a < b);
   };
   Array total(DType::kFloat64, in.shape());
   fill_identity(Merge::kSum, total);
-  for (int64_t window = 0; window < gradient.size(); ++window) {
-    const int64_t first = window / windows * plane;
-    int64_t best = -1;
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const int64_t place = places.data<int64_t>()[tap * windows + window % windows];
-      if (place >= 0 && (best < 0 || beats(values[first + place], values[best]))) best = first + place;
+  for (const Block& block : blocks_of(gradient, kBlockScratch / taps)) {
+    // The position in a plane that each tap reads, or else -1.
+    const int64_t count = block.size();
+    Array places(DType::kInt64, {taps, count});
+    std::fill_n(places.data<int64_t>(), places.size(), -1);
+    unfold(numbers, 0, sweeps, false, block, places);
+    for (int64_t index = 0; index < gradient.size() / windows * count; ++index) {
+      const int64_t plane = index / count, window = index % count, first = plane * numbers.size();
+      int64_t best = -1;
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const int64_t place = places.data<int64_t>()[tap * count + window];
+        if (place >= 0 && (best < 0 || beats(values[first + place], values[best]))) best = first + place;
+      }
+      if (best >= 0) total.data<double>()[best] += shares[plane * windows + block.first + window];
     }
-    if (best >= 0) total.data<double>()[best] += shares[window];
   }
   cast(total, out);
 }
