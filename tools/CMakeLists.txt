@@ -15,7 +15,8 @@ shardplan_compile_options(shardplan)
 set_source_files_properties(main.cc redistribute_command.cc PROPERTIES COMPILE_OPTIONS -O1)
 if(TARGET shardplan_mpi)
   add_dependencies(shardplan shardplan_mpi)
-  set_target_properties(shardplan PROPERTIES
-    BUILD_RPATH ${PROJECT_BINARY_DIR}/modules INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}/shardplan)
+  # One search path serves both places. CMake would pad a separate one with empty entries, which mean the current folder.
+  set_target_properties(shardplan PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON
+    INSTALL_RPATH "$ORIGIN/modules;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}/shardplan")
 endif()
 install(TARGETS shardplan)

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 
@@ -30,7 +31,9 @@ void OutputFiles::add(const fs::path& path, std::initializer_list<std::string_vi
   const bool replaces = !fs::exists(status) || fs::is_regular_file(status);
   fs::path written = path;
   if (replaces) {
-    const fs::path target = fs::exists(status) ? fs::canonical(path) : path;
+    const fs::path target = fs::weakly_canonical(fs::absolute(path));
+    if (std::ranges::count(staged_, target, &Staged::target) > 0)
+      fail("two of the files to write are both {}", path.string());
     written = target.parent_path() / fmt::format(".shardplan-{}-{}.part", getpid(), staged_.size());
     staged_.push_back({written, target});
   }

@@ -14,10 +14,11 @@ namespace shardplan::cli {
 
 void plan_command(const PlanArguments& arguments) {
   const Notation notation = parse_notation(arguments.notation);
-  require_separate_files(arguments);
+
   const NamedSupplies inputs = open_inputs(arguments);
   const Plan made = make_or_read_plan(arguments, inputs, false);
   require_suitable(made.imported, inputs);
+  require_separate_files(arguments, made.imported);
   OutputFiles files;
   if (arguments.plan_file) files.add(*arguments.plan_file, {serialize_plan(made)});
   if (arguments.trace_file) files.add(*arguments.trace_file, {predicted_trace(made)});

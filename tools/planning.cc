@@ -110,8 +110,10 @@ Plan make_or_read_plan(const PlanArguments& arguments, const NamedSupplies& inpu
     PlanOptions options = plan_options(arguments);
     Graph graph =
         read_graph(bytes, arguments.file, load, options.training ? options.training->step.microbatches : 1);
-    const bool spec_suits = devices && !graph.mesh.empty() && Mesh::parse(graph.mesh).size() == *devices;
-    if (!options.mesh && !options.devices && !spec_suits) options.devices = devices;
+    // Pins may need the spec's mesh, whatever the number of processes.
+    const bool keeps_mesh =
+        devices && !graph.mesh.empty() && (!graph.pins.empty() || Mesh::parse(graph.mesh).size() == *devices);
+    if (!options.mesh && !options.devices && !keeps_mesh) options.devices = devices;
     const InterruptHandler handler;
     options.stop = &interrupted;
     Plan made = plan(std::move(graph), options);
@@ -129,19 +131,23 @@ Plan make_or_read_plan(const PlanArguments& arguments, const NamedSupplies& inpu
   });
 }
 
-void require_separate_files(const PlanArguments& arguments) {
-  std::vector<std::pair<std::string, std::string>> taken = {{"the file being planned", arguments.file}};
-  if (arguments.cluster) taken.emplace_back("the cluster file", *arguments.cluster);
+void require_separate_files(const PlanArguments& arguments, const Graph& graph) {
+  // What each file that is read holds.
+  std::map<std::filesystem::path, std::string_view> read = {{arguments.file, "the file being planned"}};
+  if (arguments.cluster) read.emplace(*arguments.cluster, "the cluster file");
   for (const std::string& input : arguments.inputs)
-    taken.emplace_back("an input", input.substr(input.find('=') + 1));
+    read.emplace(input.substr(input.find('=') + 1), "an input");
+  for (const Tensor& tensor : graph.tensors()) {
+    if (tensor.external)
+      read.emplace(std::filesystem::path(tensor.external->folder) / tensor.external->file,
+                   "the model's weights");
+  }
   for (const auto& [flag, path] : {std::pair("-o", arguments.plan_file), {"--trace", arguments.trace_file}}) {
-    if (!path) continue;
-    for (const auto& [what, other] : taken) {
+    for (const auto& [other, what] : read) {
       std::error_code error;
-      if (*path == other || std::filesystem::equivalent(other, *path, error))
+      if (path && std::filesystem::equivalent(other, *path, error))
         fail("{} {} would overwrite {}", flag, *path, what);
     }
-    taken.emplace_back("the plan file", *path);
   }
 }
 

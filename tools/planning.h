@@ -16,7 +16,7 @@ NamedSupplies open_inputs(const PlanArguments& arguments);
 Plan make_or_read_plan(const PlanArguments& arguments, const NamedSupplies& inputs, bool will_run,
                        std::optional<int64_t> devices = std::nullopt);
 
-// Throws Error if a file that the command writes is one that it reads, or writes already.
-void require_separate_files(const PlanArguments& arguments);
+// Throws Error if a file that the command writes is one that it reads.
+void require_separate_files(const PlanArguments& arguments, const Graph& graph);
 
 }  // namespace shardplan::cli

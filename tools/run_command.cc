@@ -69,10 +69,11 @@ void run_command(const PlanArguments& arguments) {
                    .verifies = arguments.verify,
                    .records_spans = arguments.trace_file.has_value(),
                    .repeats = parse_positive("--repeat", arguments.repeat)};
-  require_separate_files(arguments);
+
   const NamedSupplies inputs = open_inputs(arguments);
   const Plan made = shared_plan(arguments, inputs, world);
   const Graph& graph = made.imported;
+  require_separate_files(arguments, graph);
   const SuppliedSources sources = within(arguments.file, [&] {
     return supply_sources(graph, inputs, seed, world,
                           [&](const Supplies& supplies) { require_room(made, supplies, world, job); });

@@ -64,6 +64,29 @@ TEST_F(Cli, AFailedCommandLeavesOldFilesAlone) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 5);
 }
 
+TEST_F(Cli, NoFileIsWrittenOverTheWeightsOrOverAnother) {
+  // An ONNX model, field by field: y = Neg(w), where w is one float in the file w.bin.
+  const auto field = [](int number, const std::string& bytes) {
+    return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
+  };
+  const std::string weight =
+      "\x08\x01\x10\x01" + field(8, "w") + field(13, field(1, "location") + field(2, "w.bin")) + "\x70\x01";
+  const std::string graph =
+      field(1, field(1, "w") + field(2, "y") + field(4, "Neg")) + field(5, weight) + field(12, field(1, "y"));
+  write("m.onnx", "\x08\x08" + field(7, graph) + field(8, "\x10\x0d"));
+  write("w.bin", "abcd");
+  for (const char* arguments : {"plan m.onnx -o w.bin", "run m.onnx --trace ./w.bin"}) {
+    EXPECT_EQ(run(arguments), 2);
+    EXPECT_THAT(err, HasSubstr("would overwrite the model's weights"));
+  }
+  EXPECT_EQ(read_file(folder / "w.bin"), "abcd");
+  for (const char* arguments :
+       {"plan m.onnx -o both --trace ./both", "run m.onnx --output-dir . --trace y.npy"}) {
+    EXPECT_EQ(run(arguments), 2);
+    EXPECT_THAT(err, HasSubstr("two of the files to write"));
+  }
+}
+
 TEST_F(Cli, BadUsageAndBadInputExitWith2) {
   write("bad.json", R"({"inputs": {}, "nodes": [{"op": "Tiel", "outputs": ["y"]}], "outputs": ["y"]})");
   write("bad.onnx", "not a model");

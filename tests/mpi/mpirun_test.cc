@@ -45,6 +45,7 @@ TEST_F(Mpirun, RunsAPlanFileOnJustAsManyProcesses) {
   EXPECT_EQ(json("run k.plan --verify")["verified"], true);
   on(3);
   expect_one_message("run k.plan", 2, "the plan is for 2 devices, so it needs mpirun -n 2, not 3");
+  expect_one_message("run kmeans.json", 2, "needs mpirun -n 8, not 3");
 }
 
 TEST_F(Mpirun, CalibratesAClusterThatPlansAccept) {
