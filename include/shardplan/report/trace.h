@@ -1,6 +1,6 @@
 // Timelines in the Chrome trace format, which Perfetto opens. Each device is a process, with a track for its
-// kernels and others for its collectives. A long trace has only the first devices, and says so. With microbatches, a
-// trace has the last of them and the update.
+// kernels and others for its collectives. A long trace has only the first devices, and says so. With
+// microbatches, a trace has the last of them and the update.
 #pragma once
 
 #include "shardplan/program/plan.h"
