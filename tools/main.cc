@@ -235,20 +235,31 @@ int complain(const char* message, int status) {
   return status;
 }
 
+// Of the one that is being handled. Returns the exit status.
+int report_exception() {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return complain(failure.what(), kFailed);
+  } catch (const Error& error) {
+    return complain(error.what(), kBadInput);
+  } catch (const std::bad_alloc&) {
+    return complain("this machine ran out of memory", kFailed);
+  } catch (const std::exception& error) {
+    return complain(error.what(), kFailed);
+  }
+}
+
 }  // namespace
 }  // namespace shardplan::cli
 
 int main(int argc, char** argv) {
-  using namespace shardplan;
+  using namespace shardplan::cli;
+  // A worker thread throws if it cannot start another, and nothing can catch that.
+  std::set_terminate([] { std::current_exception() ? std::_Exit(report_exception()) : std::abort(); });
   try {
-    return cli::run(argc, argv);
-  } catch (const Failure& failure) {
-    return cli::complain(failure.what(), cli::kFailed);
-  } catch (const Error& error) {
-    return cli::complain(error.what(), cli::kBadInput);
-  } catch (const std::bad_alloc&) {
-    return cli::complain("this machine ran out of memory", cli::kFailed);
-  } catch (const std::exception& error) {
-    return cli::complain(error.what(), cli::kFailed);
+    return run(argc, argv);
+  } catch (const std::exception&) {
+    return report_exception();
   }
 }

@@ -178,9 +178,9 @@ class Contest {
 };
 
 // Recipes on the same mesh share its catalog.
-class Kitchen {
+class RecipeSearch {
  public:
-  explicit Kitchen(const Brief& brief) : brief_(brief) {}
+  explicit RecipeSearch(const Brief& brief) : brief_(brief) {}
 
   std::optional<Choice> follow(Recipe recipe) {
     Contest contest(brief_, recipe);
@@ -197,11 +197,11 @@ class Kitchen {
 };
 
 std::optional<Choice> best_recipe(const Brief& brief, std::vector<Alternative>& recipes) {
-  Kitchen kitchen(brief);
+  RecipeSearch search(brief);
   std::optional<Choice> best;
   for (const Recipe recipe : kRecipes) {
     if (best && best->outcome.fits && (brief.must_fit || brief.deadline.has_passed())) break;
-    std::optional<Choice> choice = kitchen.follow(recipe);
+    std::optional<Choice> choice = search.follow(recipe);
     if (!choice) continue;
     recipes.push_back(brief.describe(std::string(name_of(recipe)), *choice));
     if (!best || is_better(choice->outcome, best->outcome)) best = std::move(choice);
@@ -236,19 +236,19 @@ std::optional<Choice> choose(const Brief& brief, std::vector<Alternative>& recip
     const Recipe recipe = *options.training->recipe;
     if (meshes_to_follow(recipe, options).empty())
       fail("the recipe {} needs a mesh of two axes, such as dp=2,tp=4", name_of(recipe));
-    return Kitchen(brief).follow(recipe);
+    return RecipeSearch(brief).follow(recipe);
   }
   const bool compares = options.training && options.search == Search::kAuto;
-  auto cooking = std::async(compares && !brief.must_fit ? std::launch::async : std::launch::deferred,
-                            [&] { return compares ? best_recipe(brief, recipes) : std::nullopt; });
+  auto recipe_search = std::async(compares && !brief.must_fit ? std::launch::async : std::launch::deferred,
+                                  [&] { return compares ? best_recipe(brief, recipes) : std::nullopt; });
   // Where any plan that fits will do, a recipe is the quicker way to one.
-  std::optional<Choice> recipe = brief.must_fit ? cooking.get() : std::nullopt;
+  std::optional<Choice> recipe = brief.must_fit ? recipe_search.get() : std::nullopt;
   if (recipe) return recipe;
   Contest contest(brief, std::nullopt);
   contest.try_meshes(meshes_to_search(options));
   if (compares) contest.unfold();
   std::optional<Choice> found = std::move(contest).result();
-  if (cooking.valid()) recipe = cooking.get();
+  if (recipe_search.valid()) recipe = recipe_search.get();
   if (!recipe || !is_better(recipe->outcome, found->outcome)) return found;
   // It is faster than a plan that is this close to the bound.
   if (found->outcome.fits) recipe->outcome.gap = found->outcome.gap;

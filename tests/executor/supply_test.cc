@@ -51,7 +51,7 @@ TEST(Supply, GivesShardsOfSeededValuesAndOfThoseInMemory) {
 
 TEST(Supply, ADeviceReadsOnlyItsShard) {
   int64_t elements = 0;
-  const Supply::Reader count = [&](int64_t, int64_t size, std::byte*) { elements += size; };
+  Supply::Reader count = [&](int64_t, int64_t size, std::byte*) { elements += size; };
   const Supply supply = {DType::kFloat32, {64, 1024}, nullptr, [&] { return count; }};
   for (const char* text : {"[x,-]", "[-,x]"}) {
     load_shards(supply, 0, parse_layout(text, supply.shape, Mesh::parse("x=4")), {2, 3});

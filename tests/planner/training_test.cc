@@ -120,7 +120,7 @@ class Training : public testing::TestWithParam<const char*> {
       Shape shape = value->shape();
       for (int64_t index = 0; index < microbatches; ++index) {
         all.insert(all.end(), one.begin(), one.end());
-        std::ranges::rotate(one, one.begin() + value->size() / shape[0]);
+        std::rotate(one.begin(), one.begin() + value->size() / shape[0], one.end());
       }
       shape.insert(shape.begin(), microbatches);
       value = array(shape, all, value->dtype());

@@ -36,6 +36,7 @@ UNUSUAL = [
     on_devices("gpt2-xl", 6, 4),
     on_devices("llama3-8b", 8, 1, 131072),
     on_devices("llama3-8b", 64, 1, 131072),
+    on_devices("llama3-8b", 64, 1, 524288),
     on_devices("llama3-8b", 64, 4),
     on_devices("llama3-8b", 6, 4),
     on_devices("llama3-8b", 24, 8),
