@@ -17,6 +17,7 @@ const StepOptions kClassify = {.loss = Loss::kCrossEntropy};
 
 std::vector<std::string> names_of(const Graph& graph, const std::vector<TensorId>& ids) {
   std::vector<std::string> names;
+  names.reserve(ids.size());
   for (const TensorId id : ids) names.push_back(graph[id].name);
   return names;
 }
@@ -310,6 +311,7 @@ TEST(Step, SumsEachGradientALayerLater) {
 std::vector<int> layers_at(const Graph& model, const std::vector<std::string>& names) {
   const Graph graph = step_of(model, {.loss = Loss::kMse}).reference();
   std::vector<int> layers;
+  layers.reserve(names.size());
   for (const std::string& name : names)
     layers.push_back(graph.ops()[graph.nodes()[graph[graph.find(name).value()].producer].op].layer);
   return layers;
@@ -334,8 +336,8 @@ TEST(Layers, WithoutRepeatsAreTheSegmentsWithWeights) {
 TEST(Layers, MayStartAtAnInput) {
   std::vector<std::string> nodes;
   for (const std::string x : {"x", "xy"}) {
-    nodes.insert(nodes.end(), {node("Tanh", x, x + "t"), node("MatMul", x + "t W" + x, x + "m"),
-                               node("Add", x + " " + x + "m", x + "y")});
+    nodes.insert(nodes.end(), {node("Tanh", x, x + "t"), node("MatMul", fmt::format("{0}t W{0}", x), x + "m"),
+                               node("Add", fmt::format("{0} {0}m", x), x + "y")});
   }
   EXPECT_THAT(layers_at(model_of(spec("x:4,3 Wx:3,3 Wxy:3,3", nodes)), {"xt", "xy", "xyt", "xyy"}),
               ElementsAre(0, 0, 1, 1));
