@@ -1,10 +1,7 @@
 #include "planner/globs.h"
 
-#include <fnmatch.h>
-
-#include <algorithm>
-
 #include "common/fail.h"
+#include "common/glob.h"
 #include "shardplan/layout/names.h"
 
 namespace shardplan {
@@ -31,29 +28,21 @@ std::vector<Handle> handles_of(const Graph& graph) {
   return handles;
 }
 
-// Returns whether it matches anything.
-bool apply(const Pin& pin, const std::vector<Handle>& handles, MatchedPins& matched) {
-  // A tensor's own name means that tensor, whatever characters it has.
-  const bool is_exact = std::ranges::count(handles, pin.glob, &Handle::name) > 0;
-  bool found = false;
-  for (const auto& [name, tensor, slot] : handles) {
-    if (is_exact ? name != pin.glob : fnmatch(pin.glob.c_str(), name.c_str(), 0) != 0) continue;
-    matched[tensor].*slot = &pin;
-    found = true;
-  }
-  return found;
-}
-
 MatchedPins match(const Graph& graph, bool must_match) {
   MatchedPins matched(graph.tensors().size());
   if (graph.pins.empty()) return matched;
   const std::vector<Handle> handles = handles_of(graph);
+  std::vector<std::string> names;
+  names.reserve(handles.size());
+  for (const Handle& handle : handles) names.push_back(handle.name);
+  const GlobIndex index(names);
   for (const Pin& pin : graph.pins) {
-    if (apply(pin, handles, matched) || !must_match) continue;
-    std::vector<std::string_view> names;
-    names.reserve(handles.size());
-    for (const Handle& handle : handles) names.emplace_back(handle.name);
-    fail("a pin matches nothing: {}", unknown_name("tensor", pin.glob, names));
+    const std::vector<size_t> found = index.matching(pin.glob);
+    for (const size_t i : found) matched[handles[i].tensor].*handles[i].slot = &pin;
+    if (found.empty() && must_match) {
+      fail("a pin matches nothing: {}",
+           unknown_name("tensor", pin.glob, std::vector<std::string_view>(names.begin(), names.end())));
+    }
   }
   return matched;
 }

@@ -1,10 +1,9 @@
 #include "graph/training/parameters.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <array>
 
+#include "common/glob.h"
 #include "graph/primitives/all.h"
 
 namespace shardplan {
@@ -47,14 +46,14 @@ std::vector<bool> trainable(const Graph& model, const std::vector<std::string>& 
   for (const Node& node : model.nodes()) {
     if (const TensorId id = statistic_behind(model, node); id >= 0) marks[id] = false;
   }
+  std::vector<std::string> names;
+  names.reserve(parameters.size());
+  for (const TensorId id : parameters) names.push_back(model[id].name);
+  const GlobIndex index(std::move(names));
   for (const std::string& glob : frozen) {
-    bool matched = false;
-    for (const TensorId id : parameters) {
-      if (glob != model[id].name && fnmatch(glob.c_str(), model[id].name.c_str(), 0) != 0) continue;
-      marks[id] = false;
-      matched = true;
-    }
-    if (!matched) fail("--freeze '{}' matches no parameter", glob);
+    const std::vector<size_t> found = index.matching(glob);
+    if (found.empty()) fail("--freeze '{}' matches no parameter", glob);
+    for (const size_t i : found) marks[parameters[i]] = false;
   }
   return marks;
 }
