@@ -54,10 +54,13 @@ ExternalData external_data(const onnx::TensorProto& proto, const std::filesystem
   return data;
 }
 
+// ONNX does not tell buffers from parameters, so the Python package marks them in their doc strings.
+constexpr std::string_view kBufferMark = "shardplan:buffer";
+
 Tensor initializer(const onnx::TensorProto& proto, bool is_input, const std::filesystem::path& folder) {
   Tensor tensor = stored_tensor(proto, folder);
-  if (tensor.value && !is_input && (tensor.shape.empty() || !is_float(tensor.dtype())))
-    tensor.role = Role::kConstant;
+  const bool is_literal = tensor.value && !is_input && (tensor.shape.empty() || !is_float(tensor.dtype()));
+  if (is_literal || proto.doc_string() == kBufferMark) tensor.role = Role::kConstant;
   return tensor;
 }
 

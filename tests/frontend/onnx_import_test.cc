@@ -165,5 +165,18 @@ TEST(OnnxImport, ExternalDataThatFixesAShapeComesFromTheModelsFolder) {
   std::filesystem::remove_all(folder);
 }
 
+TEST(OnnxImport, AnInitializerMarkedAsABufferIsAConstant) {
+  const auto model = model_of(R"(
+      node {op_type: 'Sum' input: ['x', 'weight', 'table', 'stored'] output: 'y'}
+      initializer {name: 'weight' data_type: 1 dims: 2 float_data: [1, 2] doc_string: 'not a buffer'}
+      initializer {name: 'table' data_type: 1 dims: 2 float_data: [1, 2] doc_string: 'shardplan:buffer'}
+      initializer {name: 'stored' data_type: 1 dims: 2 doc_string: 'shardplan:buffer'
+                   data_location: EXTERNAL external_data {key: 'location' value: 'gone.bin'}})");
+  const Graph graph = parse_onnx(model.SerializeAsString(), ".");
+  EXPECT_EQ(graph[graph.find("weight").value()].role, Role::kParameter);
+  EXPECT_EQ(graph[graph.find("table").value()].role, Role::kConstant);
+  EXPECT_EQ(graph[graph.find("stored").value()].role, Role::kConstant);
+}
+
 }  // namespace
 }  // namespace shardplan

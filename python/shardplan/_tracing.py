@@ -1,0 +1,167 @@
+"""Turns a function of a module's tensors into an ONNX graph.
+
+The exporter sees every weight as an input with no value. So it cannot fold, merge, rename or copy one, and
+it does not matter which device holds it.
+"""
+
+import contextlib
+import logging
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental import _config as shape_config
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+Tensors = dict[str, torch.Tensor]
+Forward = Callable[[Tensors], Tensors]
+DimNames = Mapping[str, Mapping[int, str]]
+
+
+class TraceError(ValueError):
+    """A model that cannot be turned into a graph."""
+
+
+def state_of(module: torch.nn.Module) -> Tensors:
+    """Parameters and buffers. A tied tensor appears once, under its first name."""
+    state: Tensors = {**dict(module.named_parameters()), **dict(module.named_buffers())}
+    known = set(state.values())
+    for prefix, owner in module.named_modules():
+        for name, value in vars(owner).items():
+            # The exporter makes constants of plain attributes by itself, but only on the CPU.
+            if isinstance(value, torch.Tensor) and not value.is_cpu and value not in known:
+                known.add(value)
+                state[f"{prefix}.{name}" if prefix else name] = value
+    return state
+
+
+@contextlib.contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Evaluation mode. Afterwards every attribute is as before, whatever `forward` has assigned."""
+    tables = [
+        table
+        for owner in module.modules()
+        for table in (vars(owner), owner._parameters, owner._buffers, owner._modules)
+    ]
+    before = [dict(table) for table in tables]
+    try:
+        for owner in module.modules():
+            owner.training = False  # Not eval(), which some modules override to change their weights.
+        yield
+    finally:
+        for table, entries in zip(tables, before, strict=True):
+            table.clear()
+            table.update(entries)
+
+
+def without_values(tensors: Tensors) -> Tensors:
+    with FakeTensorMode():
+        return {
+            name: torch.empty(each.shape, dtype=each.dtype, device="cpu") for name, each in tensors.items()
+        }
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter warns and logs about its own workings."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+def trace_error(module: torch.nn.Module, error: BaseException) -> TraceError:
+    """Says in one line what PyTorch says in pages, with the model's own line of code."""
+    while isinstance(error, torch.onnx.OnnxExporterError) and error.__cause__ is not None:
+        error = error.__cause__
+    if isinstance(error, GuardOnDataDependentSymNode):
+        cause = "its control flow or a shape depends on the values in a tensor"
+    else:
+        lines = [line.strip() for line in str(error).splitlines()] or [type(error).__name__]
+        cause = " ".join([line for line in lines if line.startswith("- ")][:1] or lines[:1]).removeprefix(
+            "- "
+        )
+    ours = (Path(torch.__file__).parent, Path(__file__).parent)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "forward"]
+    frames = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, ours))]
+    place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+    return TraceError(f"cannot export {type(module).__name__}: {cause}{place}")
+
+
+class Flat(torch.nn.Module):
+    """Tensors in, tensors out."""
+
+    def __init__(self, module: torch.nn.Module, function: Callable[..., tuple[torch.Tensor, ...]]) -> None:
+        super().__init__()
+        self.module, self.function = module, function
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.function(*tensors)
+
+
+def name_ends(graph: ir.Graph, inputs: list[str], outputs: list[str]) -> None:
+    """Names the inputs and outputs. Any other value that has one of these names gives way."""
+    names = inputs + [f"output.{name}" if name in inputs else name for name in outputs]
+    taken = set(names)
+    made = [value for node in graph.all_nodes() for value in node.outputs]
+    for value in [*graph.initializers.values(), *made]:
+        if value.name in taken:
+            value.name = f"{value.name}#"
+    for value, name in zip([*graph.inputs, *graph.outputs], names, strict=True):
+        value.name = name
+
+
+def name_dims(graph: ir.Graph, dims: DimNames) -> None:
+    """Leaves shapes only on the inputs, with their names. The importer works out the rest."""
+    for node in graph.all_nodes():
+        node.metadata_props.clear()
+        for value in node.outputs:
+            value.metadata_props.clear()
+            if value.is_graph_output() and value.shape is not None:
+                value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
+            else:
+                value.shape = value.type = None
+    for value in graph.inputs:
+        value.metadata_props.clear()
+        if value.shape is not None and value.name in dims:
+            value.shape = ir.Shape(
+                [dims[value.name].get(axis, size) for axis, size in enumerate(value.shape)]
+            )
+    graph.metadata_props.clear()
+
+
+def trace(module: torch.nn.Module, function: Forward, sources: Tensors, dims: DimNames) -> ir.Model:
+    """The graph of `function`, whose inputs are `sources`: the module's inputs and its state."""
+    outputs: list[str] = []
+
+    def positional(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        results = function(dict(zip(sources, tensors, strict=True)))
+        if not results:
+            raise TypeError("its result holds no tensor, in itself or in tuples, lists, dicts or dataclasses")
+        outputs[:] = results
+        # An output needs a value of its own to carry its name, even if it is an input or another output.
+        return tuple(result.clone() for result in results.values())
+
+    flat = Flat(module, positional)
+    # A named Dim makes the exporter refuse a graph that holds for some sizes only.
+    symbols = {name: torch.export.Dim(name) for axes in dims.values() for name in axes.values()}
+    shapes = tuple({axis: symbols[dim] for axis, dim in dims.get(name, {}).items()} for name in sources)
+    try:
+        with quietly(), evaluating(flat), torch.device("cpu"), shape_config.patch(backed_size_oblivious=True):
+            examples = tuple(without_values(sources).values())
+            exported = torch.export.export(flat, examples, dynamic_shapes=(shapes,), strict=False)
+            program = torch.onnx.export(exported, verbose=False)
+    except Exception as error:
+        raise trace_error(module, error) from error
+    assert program is not None
+    name_ends(program.model.graph, list(sources), outputs)
+    name_dims(program.model.graph, dims)
+    return program.model
