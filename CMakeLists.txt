@@ -49,6 +49,7 @@ if(SHARDPLAN_PLANNER)
   add_subdirectory(src/executor)
   add_subdirectory(src/calibrate)
   add_subdirectory(src/report)
+  add_subdirectory(src/export)
   add_subdirectory(tools)
 endif()
 

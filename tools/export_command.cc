@@ -1,0 +1,74 @@
+#include "export_command.h"
+
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include "common/read_file.h"
+#include "output_files.h"
+#include "shardplan/export/export.h"
+
+namespace shardplan::cli {
+namespace {
+
+struct ExportArguments {
+  std::string plan_file;
+  std::string target;
+  std::string output;
+  bool json = false;
+};
+
+void export_command(const ExportArguments& arguments) {
+  const Target target = parse_target(std::string_view(arguments.target));
+  const std::string bytes = read_file(arguments.plan_file);
+  if (!is_plan_file(bytes))
+    fail("{} is not a plan file; make one with `shardplan plan -o`", arguments.plan_file);
+  const Plan plan = within(arguments.plan_file, [&] { return parse_plan(bytes); });
+  const auto keep = [&](const std::filesystem::path& file, std::string_view what) {
+    std::error_code error;
+    if (std::filesystem::equivalent(file, arguments.output, error))
+      fail("-o {} would overwrite {}", arguments.output, what);
+  };
+  keep(arguments.plan_file, "the plan");
+  for (const Tensor& tensor : plan.imported.tensors()) {
+    if (tensor.external)
+      keep(std::filesystem::path(tensor.external->folder) / tensor.external->file, "the model's weights");
+  }
+
+  const Export made = export_plan(plan, target, arguments.output);
+  OutputFiles files;
+  files.add(arguments.output, {made.bytes});
+  files.commit();
+  if (arguments.json) {
+    const nlohmann::json json = {
+        {"target", name_of(target)}, {"file", arguments.output}, {"not_carried", made.not_carried}};
+    fmt::print("{}\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    return;
+  }
+  fmt::print("Wrote {} for {}.{}\n", arguments.output, name_of(target),
+             made.not_carried.empty() ? "" : " It does not carry:");
+  for (const std::string& phrase : made.not_carried) fmt::print("  - {}\n", phrase);
+}
+
+}  // namespace
+
+void add_export_command(CLI::App& app) {
+  const auto arguments = std::make_shared<ExportArguments>();
+  CLI::App& command = *app.add_subcommand("export", "Write a plan's layouts for MindSpore, DTensor or JAX");
+  command.add_option("PLAN", arguments->plan_file, "A plan file")->type_name("FILE")->required();
+  command.add_option("--to", arguments->target, "The framework")
+      ->type_name("mindspore|dtensor|jax")
+      ->required();
+  command
+      .add_option("-o,--output", arguments->output, "JSON; for MindSpore, protobuf unless it ends in .json")
+      ->type_name("FILE")
+      ->required();
+  command.add_flag("--json", arguments->json, "Print one JSON object");
+  command.footer(R"(No layout is approximated. Plan with --for to keep to those that the framework has.
+
+Example:
+  shardplan plan model.onnx --devices 8 --for jax -o model.plan
+  shardplan export model.plan --to jax -o shardings.json)");
+  command.callback([arguments] { export_command(*arguments); });
+}
+
+}  // namespace shardplan::cli
