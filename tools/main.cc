@@ -5,6 +5,7 @@
 
 #include "calibrate_command.h"
 #include "executor/world.h"
+#include "export_command.h"
 #include "layout_command.h"
 #include "plan_command.h"
 #include "redistribute_command.h"
@@ -203,6 +204,7 @@ int run(int argc, char** argv) {
   std::optional<std::string> cluster_file;
   int status = 0;
   add_plan_and_run(app, plan);
+  add_export_command(app);
   add_redistribute_command(app);
   add_layout(app, layout);
   add_solve(app, solve, status);
