@@ -4,12 +4,15 @@
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
 #include <exception>
 #include <memory>
 #include <mutex>
+
+#include "common/interruption.h"
 
 namespace shardplan {
 namespace {
@@ -27,6 +30,11 @@ std::unique_ptr<Team> team;
 
 // Made by the first loop that needs it.
 tbb::task_arena& arena() {
+  // A forked child has none of the team's threads, and may have copies of locks that they held.
+  [[maybe_unused]] static const int forsakes_team = pthread_atfork(nullptr, nullptr, [] {
+    chosen_count = 1;
+    std::ignore = team.release();
+  });
   const std::scoped_lock lock(team_mutex);
   if (!team) team = std::make_unique<Team>();
   return team->arena;
@@ -49,7 +57,11 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
   if (count <= 0) return;
   grain = std::clamp<int64_t>(grain, 1, count);
   const int64_t pieces = (count - 1) / grain + 1;
-  const auto run = [&](int64_t piece) { body(piece * grain, std::min(count, (piece + 1) * grain)); };
+  const auto run = [&, stop = Interruptible::current](int64_t piece) {
+    const Interruptible scope(stop);
+    check_interruption();
+    body(piece * grain, std::min(count, (piece + 1) * grain));
+  };
   if (pieces == 1 || thread_count() == 1) {
     for (int64_t piece = 0; piece < pieces; ++piece) run(piece);
     return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/fail.h"
+#include "common/interruption.h"
 #include "shardplan/graph/primitive.h"
 
 namespace shardplan {
@@ -56,6 +57,7 @@ void Graph::begin_op(std::string name, std::string type, Pass pass, int layer) {
 
 const std::vector<TensorId>& Graph::add_node(std::string_view primitive, std::vector<TensorId> inputs,
                                              Attributes attributes) {
+  check_interruption();
   if (ops_.empty()) fail("a node must belong to an op");
   Node node{&find_primitive(primitive), std::move(attributes), std::move(inputs)};
   node.op = static_cast<int>(ops_.size()) - 1;

@@ -1,5 +1,6 @@
 #include "kernels/memory.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <bit>
@@ -35,6 +36,12 @@ size_t size_class(size_t bytes) {
 
 class Pool {
  public:
+  // No other thread may hold the lock as the process forks, or the child would wait for it for ever.
+  Pool() {
+    const auto unlock = [] { mutex_.unlock(); };
+    pthread_atfork([] { mutex_.lock(); }, unlock, unlock);
+  }
+
   // The block freed last, as the likeliest to be in a cache. Null if there is none.
   std::byte* take(size_t capacity) {
     const std::lock_guard lock(mutex_);
@@ -68,7 +75,7 @@ class Pool {
     size_t capacity;
   };
 
-  std::mutex mutex_;
+  static inline std::mutex mutex_;
   std::deque<Block> idle_;  // Oldest first.
   size_t bytes_ = 0;
 };
