@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "calibrate/calibrate.h"
-#include "output_files.h"
+#include "cli/output_files.h"
 
 namespace shardplan::cli {
 

@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
+#include "cli/output_files.h"
 #include "common/read_file.h"
-#include "output_files.h"
 #include "shardplan/export/export.h"
 
 namespace shardplan::cli {

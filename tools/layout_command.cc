@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "arguments.h"
+#include "cli/arguments.h"
 #include "shardplan/report/report.h"
 
 namespace shardplan::cli {

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "arguments.h"
+#include "cli/arguments.h"
 
+#include "cli/output_files.h"
+#include "cli/planning.h"
 #include "executor/sources.h"
-#include "output_files.h"
-#include "planning.h"
 #include "shardplan/report/report.h"
 #include "shardplan/report/trace.h"
 

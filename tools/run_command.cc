@@ -1,13 +1,12 @@
 #include "run_command.h"
 
-#include "arguments.h"
+#include "cli/arguments.h"
+#include "cli/output_files.h"
+#include "cli/planning.h"
+#include "cli/running.h"
 #include "common/fail.h"
 #include "common/parallel.h"
 #include "common/table.h"
-#include "executor/room.h"
-#include "executor/sources.h"
-#include "output_files.h"
-#include "planning.h"
 #include "shardplan/kernels/npy.h"
 #include "shardplan/report/report.h"
 #include "shardplan/report/trace.h"
@@ -48,9 +47,7 @@ void write_outputs(const Graph& graph, const RunResult& result, const fs::path& 
   fs::create_directories(folder, error);
   if (error) throw Failure(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
   for (size_t i = 0; i < result.outputs.size(); ++i) {
-    // A source's next value goes by the source's name, so that it can be given back.
-    const Tensor& output = graph[graph.outputs()[i]];
-    const std::string& name = output.replaces >= 0 ? graph[output.replaces].name : output.name;
+    const std::string& name = output_name(graph, i);
     const Array& value = *result.outputs[i];
     record.files[name] = (folder / (as_file_name(name) + ".npy")).string();
     files.add(record.files[name],
@@ -74,30 +71,17 @@ void run_command(const PlanArguments& arguments) {
   const Plan made = shared_plan(arguments, inputs, world);
   const Graph& graph = made.imported;
   require_separate_files(arguments, graph);
-  const SuppliedSources sources = within(arguments.file, [&] {
-    return supply_sources(graph, inputs, seed, world,
-                          [&](const Supplies& supplies) { require_room(made, supplies, world, job); });
-  });
-  RunRecord record;
-  for (const TensorId id : sources.seeded) record.seeded.push_back(graph[id].name);
-  if (world.leads() && !record.seeded.empty()) {
+  const auto announce = [&](const std::vector<std::string>& seeded) {
+    if (!world.leads() || seeded.empty()) return;
     fmt::print(stderr, "shardplan: no value was given for {}; using seeded values (--seed {})\n",
-               printable(fmt::to_string(fmt::join(record.seeded, ", "))), seed);
-  }
-
-  const JobResult result =
-      within(arguments.file, [&] { return run_job(made, sources.supplies, world, job); });
+               printable(fmt::to_string(fmt::join(seeded, ", "))), seed);
+  };
+  auto [result, record] =
+      within(arguments.file, [&] { return run_plan(made, inputs, seed, world, job, announce); });
   if (!world.leads()) return;
-  record.is_simulated = world.simulates();
-  record.verified = arguments.verify;
-  record.magnified = result.magnified.value_or("");
-  record.peak_bytes = result.last.peak_bytes;
-  record.received_bytes = result.last.received_bytes;
-  record.seconds = result.last.seconds;
-  record.losses = result.losses;
   OutputFiles files;
-  if (arguments.output_dir) write_outputs(graph, result.last, *arguments.output_dir, files, record);
-  if (arguments.trace_file) files.add(*arguments.trace_file, {measured_trace(made, result.last.spans)});
+  if (arguments.output_dir) write_outputs(graph, result, *arguments.output_dir, files, record);
+  if (arguments.trace_file) files.add(*arguments.trace_file, {measured_trace(made, result.spans)});
   files.commit();
   fmt::print("{}", arguments.json ? plan_json(made, notation, &record) : run_text(made, record, notation));
 }

@@ -8,8 +8,8 @@
 #include <cmath>
 #include <cstdio>
 
+#include "cli/interrupt.h"
 #include "common/fail.h"
-#include "interrupt.h"
 #include "shardplan/solver/iopddl.h"
 #include "shardplan/solver/solver.h"
 

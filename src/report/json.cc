@@ -1,27 +1,10 @@
-#include "report/fused_nodes.h"
 #include "report/json_text.h"
-#include "report/parameters.h"
+#include "report/named_layouts.h"
 #include "report/summary.h"
 #include "shardplan/report/report.h"
 
 namespace shardplan {
 namespace {
-
-void add_layouts(const Plan& plan, Notation notation, Json& layouts) {
-  const auto add = [&](const Tensor& tensor, const TensorLayout& layout) {
-    if (!tensor.internal && !layouts.contains(tensor.name))
-      layouts[tensor.name] = to_string(layout, notation);
-  };
-  for (const BufferId home : plan.program.homes)
-    add(plan.graph[plan.program.buffers[home].tensor], plan.program.buffers[home].layout);
-  // A tensor that is never stored has the layout in which a kernel first works it out.
-  for (const std::vector<FusedNode>& kernel : fused_nodes(plan)) {
-    for (const auto& [node, sharding] : kernel) {
-      for (size_t i = 0; i < node->inputs.size(); ++i)
-        add(plan.imported[node->inputs[i]], sharding.inputs[i]);
-    }
-  }
-}
 
 void add_communication(const Plan& plan, const Forecast& forecast, Notation notation, Json& json) {
   const Program& program = plan.program;
@@ -76,7 +59,7 @@ void add_explanations(const Findings& findings, Json& json) {
   }
 }
 
-void add_training(const Plan& plan, const Forecast& forecast, Notation notation, Json& json) {
+void add_training(const Plan& plan, const Forecast& forecast, Json& json) {
   const Findings& findings = plan.findings;
   json["microbatches"] = plan.graph.microbatches;
   json["recompute"] = findings.recompute;
@@ -85,13 +68,6 @@ void add_training(const Plan& plan, const Forecast& forecast, Notation notation,
   for (const Alternative& recipe : findings.recipes) {
     recipes.push_back(json_of(recipe, forecast.seconds));
     recipes.back().update({{"mesh", recipe.mesh}, {"recompute", recipe.recompute}});
-  }
-  for (const auto& [tensor, buffers] : buffers_by_parameter(plan.graph, plan.program)) {
-    for (const auto& [suffix, id] : {std::pair(":use", buffers.use), std::pair(":state", buffers.state)}) {
-      if (id >= 0)
-        json["layouts"][plan.graph[tensor].name + suffix] =
-            to_string(plan.program.buffers[id].layout, notation);
-    }
   }
 }
 
@@ -114,11 +90,11 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
                {"expected_received_bytes", forecast.expected_bytes},
                {"collectives", forecast.collectives},
                {"layouts", Json::object()}};
-  add_layouts(plan, notation, json["layouts"]);
+  for (const auto& [name, layout] : named_layouts(plan)) json["layouts"][name] = to_string(layout, notation);
   for (const auto& [kind, bytes] : kinds_of(forecast.at_peak)) json["memory"][std::string(kind)] = bytes;
   add_communication(plan, forecast, notation, json);
   add_explanations(plan.findings, json);
-  if (plan.graph.is_training_step()) add_training(plan, forecast, notation, json);
+  if (plan.graph.is_training_step()) add_training(plan, forecast, json);
   if (run != nullptr) {
     json["verified"] = run->verified;
     if (!run->magnified.empty()) json["magnified_rounding"] = run->magnified;

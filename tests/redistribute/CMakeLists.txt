@@ -6,6 +6,6 @@ shardplan_test(redistribute
           ${executor}/check_redistribution.cc ${executor}/machine_memory.cc ${executor}/mailbox.cc
           ${executor}/regions.cc ${executor}/rounds.cc
           ${command}/problem_file.cc ${command}/report_json.cc ${command}/report_text.cc ${command}/run.cc
-          ${PROJECT_SOURCE_DIR}/tools/arguments.cc
+          ${PROJECT_SOURCE_DIR}/src/cli/arguments.cc
   LIBRARIES shardplan::redistribute nlohmann_json::nlohmann_json)
 target_include_directories(redistribute_test PRIVATE ${PROJECT_SOURCE_DIR}/tools)

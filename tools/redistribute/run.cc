@@ -3,12 +3,11 @@
 #include <chrono>
 #include <ostream>
 
-#include "arguments.h"
+#include "cli/arguments.h"
 #include "common/fail.h"
 #include "executor/check_redistribution.h"
 #include "problem_file.h"
 #include "report.h"
-#include "shardplan/layout/names.h"
 
 namespace shardplan::cli {
 namespace {
@@ -34,21 +33,14 @@ RedistributionProblem problem_in(const RedistributeArguments& arguments) {
           within("--to", [&] { return parse_layout(to, to_shape, to_mesh); })};
 }
 
-size_t choice(std::string_view what, std::string_view name, std::initializer_list<std::string_view> known) {
-  return find_name(what, name, known);
-}
-
 }  // namespace
 
 void run_redistribute(const RedistributeArguments& arguments, std::ostream& out) {
   const Cluster cluster = Cluster::load(arguments.cluster);
   const DType dtype = parse_dtype(arguments.dtype);
   const auto notation = parse_notation(arguments.notation);
-  const RedistributeOptions options = {
-      .objective = static_cast<Objective>(choice("objective", arguments.objective, {"time", "traffic"})),
-      .portable = parse_target(arguments.target),
-      .element_bytes = size_of(dtype),
-      .cluster = &cluster};
+  const RedistributeOptions options =
+      redistribute_options(arguments.objective, arguments.target, dtype, &cluster);
   const auto rank = arguments.rank ? std::optional(parse_count("--rank", *arguments.rank)) : std::nullopt;
 
   const auto report_on = [&](const RedistributionProblem& problem) {

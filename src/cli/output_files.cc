@@ -1,8 +1,9 @@
-#include "output_files.h"
+#include "cli/output_files.h"
 
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 
@@ -34,7 +35,8 @@ void OutputFiles::add(const fs::path& path, std::initializer_list<std::string_vi
     const fs::path target = fs::weakly_canonical(fs::absolute(path));
     if (std::ranges::count(staged_, target, &Staged::target) > 0)
       fail("two of the files to write are both {}", path.string());
-    written = target.parent_path() / fmt::format(".shardplan-{}-{}.part", getpid(), staged_.size());
+    static std::atomic<int64_t> count = 0;
+    written = target.parent_path() / fmt::format(".shardplan-{}-{}.part", getpid(), count++);
     staged_.push_back({written, target});
   }
   std::FILE* file = std::fopen(written.c_str(), "wb");

@@ -1,4 +1,4 @@
-#include "arguments.h"
+#include "cli/arguments.h"
 
 #include <algorithm>
 #include <array>
@@ -67,6 +67,15 @@ Notation parse_notation(std::string_view text) {
 bool parse_target(const std::optional<std::string>& text) {
   if (text && *text != "portable") fail("--for '{}': the only target is 'portable'", *text);
   return text.has_value();
+}
+
+RedistributeOptions redistribute_options(std::string_view objective, const std::optional<std::string>& target,
+                                         DType dtype, const Cluster* cluster) {
+  constexpr std::array<std::string_view, 2> kObjectives = {"time", "traffic"};
+  return {.objective = static_cast<Objective>(find_name("objective", objective, kObjectives)),
+          .portable = parse_target(target),
+          .element_bytes = size_of(dtype),
+          .cluster = cluster};
 }
 
 }  // namespace shardplan::cli

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "shardplan/layout/notation.h"
+#include "shardplan/redistribute/redistribute.h"
 
 namespace shardplan::cli {
 
@@ -16,5 +17,8 @@ int64_t parse_bytes(std::string_view flag, std::string_view text);
 Notation parse_notation(std::string_view text);
 // Whether --for asks for portable plans.
 bool parse_target(const std::optional<std::string>& text);
+// From --objective, --for, --dtype and --cluster.
+RedistributeOptions redistribute_options(std::string_view objective, const std::optional<std::string>& target,
+                                         DType dtype, const Cluster* cluster);
 
 }  // namespace shardplan::cli

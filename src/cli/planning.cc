@@ -1,8 +1,8 @@
-#include "planning.h"
+#include "cli/planning.h"
 
-#include "arguments.h"
+#include "cli/arguments.h"
+#include "cli/interrupt.h"
 #include "common/read_file.h"
-#include "interrupt.h"
 #include "shardplan/frontend/frontend.h"
 #include "shardplan/planner/planner.h"
 
@@ -69,7 +69,7 @@ PlanOptions plan_options(const PlanArguments& arguments) {
 
 // The graph is that of one microbatch, so its sizes come from the first. A parameter may also start with a
 // dimension of that size, which only reading the graph can tell.
-Graph read_graph(const std::string& bytes, const std::string& file, const LoadOptions& load,
+Graph read_graph(std::string_view bytes, const std::string& file, const LoadOptions& load,
                  int64_t microbatches) {
   if (microbatches == 1 || load.deferred.empty()) return parse_graph(bytes, file, load);
   LoadOptions first = load;
@@ -83,6 +83,25 @@ Graph read_graph(const std::string& bytes, const std::string& file, const LoadOp
   } catch (const Error&) {
     return parse_graph(bytes, file, load);
   }
+}
+
+Plan plan_from(const PlanArguments& arguments, std::string_view bytes, const NamedSupplies& inputs,
+               const std::function<Plan(Graph&&, PlanOptions&)>& search) {
+  const LoadOptions load = load_options(arguments, inputs);
+  if (!is_plan_file(bytes)) {
+    PlanOptions options = plan_options(arguments);
+    const int64_t microbatches = options.training ? options.training->step.microbatches : 1;
+    return search(read_graph(bytes, arguments.file, load, microbatches), options);
+  }
+  return within(arguments.file, [&] {
+    Plan stored = parse_plan(bytes);
+    if (!arguments.planning_flags.empty()) {
+      fail("a plan file cannot be changed by {}; plan the graph again instead",
+           fmt::join(arguments.planning_flags, ", "));
+    }
+    if (arguments.steps && !stored.graph.is_training_step()) fail("--steps needs a plan made with --train");
+    return stored;
+  });
 }
 
 }  // namespace
@@ -102,14 +121,17 @@ NamedSupplies open_inputs(const PlanArguments& arguments) {
   return inputs;
 }
 
+Plan make_or_parse_plan(const PlanArguments& arguments, std::string_view bytes, const NamedSupplies& inputs,
+                        const std::atomic<bool>& stop) {
+  return plan_from(arguments, bytes, inputs, [&](Graph&& graph, PlanOptions& options) {
+    options.stop = &stop;
+    return plan(std::move(graph), options);
+  });
+}
+
 Plan make_or_read_plan(const PlanArguments& arguments, const NamedSupplies& inputs, bool will_run,
                        std::optional<int64_t> devices) {
-  const LoadOptions load = load_options(arguments, inputs);
-  const std::string bytes = read_file(arguments.file);
-  if (!is_plan_file(bytes)) {
-    PlanOptions options = plan_options(arguments);
-    Graph graph =
-        read_graph(bytes, arguments.file, load, options.training ? options.training->step.microbatches : 1);
+  return plan_from(arguments, read_file(arguments.file), inputs, [&](Graph&& graph, PlanOptions& options) {
     // Pins may need the spec's mesh, whatever the number of processes.
     const bool keeps_mesh =
         devices && !graph.mesh.empty() && (!graph.pins.empty() || Mesh::parse(graph.mesh).size() == *devices);
@@ -119,15 +141,6 @@ Plan make_or_read_plan(const PlanArguments& arguments, const NamedSupplies& inpu
     Plan made = plan(std::move(graph), options);
     if (interrupted && will_run) throw Failure("interrupted");
     return made;
-  }
-  return within(arguments.file, [&] {
-    Plan stored = parse_plan(bytes);
-    if (!arguments.planning_flags.empty()) {
-      fail("a plan file cannot be changed by {}; plan the graph again instead",
-           fmt::join(arguments.planning_flags, ", "));
-    }
-    if (arguments.steps && !stored.graph.is_training_step()) fail("--steps needs a plan made with --train");
-    return stored;
   });
 }
 

@@ -1,0 +1,39 @@
+"""Plans how to split the tensors of a graph over devices, and proves the plan by running it."""
+
+from shardplan._core import (
+    Copy,
+    Error,
+    Failure,
+    Layout,
+    Mesh,
+    Message,
+    Part,
+    Redistribution,
+    Region,
+    Round,
+    Step,
+    __version__,
+    redistribute,
+)
+from shardplan._plan import Plan, Run, load
+from shardplan._planning import plan
+
+__all__ = [
+    "Copy",
+    "Error",
+    "Failure",
+    "Layout",
+    "Mesh",
+    "Message",
+    "Part",
+    "Plan",
+    "Redistribution",
+    "Region",
+    "Round",
+    "Run",
+    "Step",
+    "__version__",
+    "load",
+    "plan",
+    "redistribute",
+]

@@ -1,0 +1,125 @@
+"""From a model and keywords to the flags of `shardplan plan`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from shardplan import _core
+from shardplan._plan import Path, Plan
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """A framework that has not been imported cannot have made the value."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _as_json(value: Any) -> object:
+    if isinstance(value, _core.Layout | _core.Mesh):
+        return str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a spec cannot hold a {type(value).__name__}")
+
+
+def _file_of(model: Any) -> tuple[bytes, bytes | None]:
+    """A name that tells the format, and the content unless it is to be read from there."""
+    if isinstance(model, str | os.PathLike):
+        return os.fsencode(model), None
+    if isinstance(model, Mapping):
+        return b"spec.json", json.dumps(dict(model), default=_as_json).encode()
+    if isinstance(model, bytes):
+        return b"model.onnx", model
+    if _is_instance(model, "onnx", "ModelProto"):
+        return b"model.onnx", model.SerializeToString()
+    raise TypeError(f"cannot plan a {type(model).__name__}; give a path, a spec, ONNX or a torch.nn.Module")
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _names(names: str | Iterable[str]) -> list[str] | None:
+    return [names] if isinstance(names, str) else list(names) or None
+
+
+def _pairs(values: Mapping[str, object] | None) -> list[str] | None:
+    return [f"{name}={value}" for name, value in values.items()] if values else None
+
+
+def plan(
+    model: object,
+    example_inputs: object = None,
+    *,
+    example_kwargs: Mapping[str, object] | None = None,
+    devices: int | None = None,
+    mesh: _core.Mesh | str | None = None,
+    cluster: Path | None = None,
+    memory: int | str | None = None,
+    dims: Mapping[str, int] | None = None,
+    inputs: Mapping[str, ArrayLike] | None = None,
+    pins: Mapping[str, _core.Layout | str] | None = None,
+    search: str | None = None,
+    seed: int | None = None,
+    time_limit: float | None = None,
+    for_: str | None = None,
+    explain: str | Iterable[str] = (),
+    train: bool = False,
+    loss: str | None = None,
+    optimizer: str | None = None,
+    learning_rate: float | None = None,
+    accumulate: int | None = None,
+    freeze: str | Iterable[str] = (),
+    recompute: str | None = None,
+    recipe: str | None = None,
+    overlap: str | None = None,
+    eager: bool = False,
+) -> Plan:
+    """Decides how to split every tensor of a model.
+
+    The model is the path of a spec or an ONNX file, a spec as a dict, ONNX as bytes or a `ModelProto`, or a
+    `torch.nn.Module` with example inputs. The keywords are the flags of `shardplan plan`. `inputs` only sets
+    named dimensions and the values that fix a shape. Raises `Failure` if no plan fits.
+    """
+    if _is_instance(model, "torch.nn", "Module"):
+        from shardplan import pytorch
+
+        model = pytorch.to_onnx(model, example_inputs, example_kwargs=example_kwargs)  # type: ignore[arg-type]
+    elif example_inputs is not None or example_kwargs is not None:
+        raise TypeError("example inputs are for a torch.nn.Module; other models take inputs= or dims=")
+    flags = {
+        "--devices": _text(devices),
+        "--mesh": _text(mesh),
+        "--cluster": _text(cluster),
+        "--memory": _text(memory),
+        "--dim": _pairs(dims),
+        "--pin": _pairs(pins),
+        "--search": search,
+        "--seed": _text(seed),
+        "--time-limit": time_limit,
+        "--for": for_,
+        "--explain": _names(explain),
+        "--train": train or None,
+        "--loss": loss,
+        "--optimizer": optimizer,
+        "--learning-rate": learning_rate,
+        "--accumulate": _text(accumulate),
+        "--freeze": _names(freeze),
+        "--recompute": recompute,
+        "--recipe": recipe,
+        "--overlap": overlap,
+        "--eager": eager or None,
+    }
+    lent = []
+    if inputs:
+        from shardplan import _arrays
+
+        lent = _arrays.lend(inputs)
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    return Plan(_core.plan(*_file_of(model), given, lent))
