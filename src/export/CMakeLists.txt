@@ -4,7 +4,7 @@ protobuf_generate_cpp(STRATEGY_SOURCE STRATEGY_HEADER ${PROJECT_SOURCE_DIR}/prot
 set_source_files_properties(${STRATEGY_SOURCE} PROPERTIES COMPILE_OPTIONS -w)
 shardplan_layer(export
   SOURCES contents.cc export.cc jax.cc json_text.cc mindspore_export.cc strategy_file.cc strategy_layouts.cc
-          ${STRATEGY_SOURCE}
+          strategy_pins.cc ${STRATEGY_SOURCE}
   USES report target
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> protobuf::libprotobuf)
 target_include_directories(shardplan_export SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
