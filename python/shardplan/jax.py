@@ -68,7 +68,9 @@ def shardings(
     ordered = np.array([devices[rank] for rank in ranks])
     meshes = [Mesh(ordered.reshape(one["axis_sizes"]), tuple(one["axis_names"])) for one in export["meshes"]]
     sections = {
-        key: {name: NamedSharding(meshes[one["mesh"]], _spec(one["spec"])) for name, one in export[key].items()}
+        key: {
+            name: NamedSharding(meshes[one["mesh"]], _spec(one["spec"])) for name, one in export[key].items()
+        }
         for key in _SECTIONS
     }
     return Shardings(meshes=meshes, not_carried=list(export["not_carried"]), **sections)

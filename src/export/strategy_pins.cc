@@ -37,7 +37,8 @@ StrategyPins strategy_pins(const StrategyFile& file, const Graph& model, const S
     for (const std::string& name : state_names(tensor.name)) {
       if (unused.erase(name) > 0) layouts.insert(to_string(file.layout(name, tensor.shape)));
     }
-    if (layouts.size() > 1) fail("the optimizer's state for '{}' has several layouts, and a plan gives it one", tensor.name);
+    if (layouts.size() > 1)
+      fail("the optimizer's state for '{}' has several layouts, and a plan gives it one", tensor.name);
     if (!layouts.empty()) pins.push_back({tensor.name + ":state", *layouts.begin()});
   }
   if (pins.empty()) fail("it names none of the model's parameters, only {}", some_of(names));

@@ -46,7 +46,8 @@ TEST(Target, JaxAndMindSporeTakeOnlyEqualRanges) {
 
 TEST(Export, JaxCutsAnAxisThatIsUsedInParts) {
   const Json json = jax_of(plan_mlp("dp=2,tp=4@8-15", {{"up", "[tp%2,dp.tp/2]"}, {"down", "[tp,-]"}}));
-  EXPECT_EQ(json["meshes"], Json::parse(R"([{"axis_names": ["dp", "tp_0", "tp_1"], "axis_sizes": [2, 2, 2]}])"));
+  EXPECT_EQ(json["meshes"],
+            Json::parse(R"([{"axis_names": ["dp", "tp_0", "tp_1"], "axis_sizes": [2, 2, 2]}])"));
   EXPECT_EQ(json["ranks"], Json::parse("[8, 9, 10, 11, 12, 13, 14, 15]"));
   EXPECT_EQ(json["parameters"]["up"]["spec"], Json::parse(R"(["tp_1", ["dp", "tp_0"]])"));
   EXPECT_EQ(json["parameters"]["down"]["spec"], Json::parse(R"([["tp_0", "tp_1"], null])"));
@@ -65,15 +66,19 @@ TEST(Export, NamesWhatItMustCarryAndCannot) {
     return error_of([&] { export_plan(plan_mlp("tp=4", {{"*", "[-,-]"}, {name, layout}}), target); });
   };
   for (const char* name : {"x", "up", "y"}) {
-    EXPECT_THAT(error(name, "[3.tp,-]", Target::kJax),
-                AllOf(HasSubstr(fmt::format("'{}'", name)), HasSubstr("several ranges"), HasSubstr("--for jax")));
+    EXPECT_THAT(
+        error(name, "[3.tp,-]", Target::kJax),
+        AllOf(HasSubstr(fmt::format("'{}'", name)), HasSubstr("several ranges"), HasSubstr("--for jax")));
   }
   EXPECT_THAT(error("y", "[-,-]+tp", Target::kJax), HasSubstr("pending sum"));
   EXPECT_THAT(error("up", "[tp:7,-]", Target::kMindSpore),
               AllOf(HasSubstr("'up'"), HasSubstr("unevenly"), HasSubstr("--for mindspore")));
   EXPECT_THAT(error("up", "[-,-]", Target::kPortable), HasSubstr("export to mindspore, dtensor or jax"));
-  EXPECT_THAT(error_of([] { export_plan(plan_mlp("x=2@1,0", {}), Target::kMindSpore); }), HasSubstr("rank list"));
-  EXPECT_THAT(error_of([] { export_plan(plan_mlp("x=2,y=2", {{"up", "[-,y.x]"}}), Target::kMindSpore, "s.json"); }),
+  EXPECT_THAT(error_of([] { export_plan(plan_mlp("x=2@1,0", {}), Target::kMindSpore); }),
+              HasSubstr("rank list"));
+  EXPECT_THAT(error_of([] {
+                export_plan(plan_mlp("x=2,y=2", {{"up", "[-,y.x]"}}), Target::kMindSpore, "s.json");
+              }),
               AllOf(HasSubstr("'up'"), HasSubstr("protobuf")));
 }
 
@@ -81,11 +86,13 @@ TEST(Export, ListsALayoutThatItMayLeaveOut) {
   const Json json = jax_of(plan_mlp("tp=4", {{"*", "[-,-]"}, {"wide", "[-,3.tp]"}}));
   EXPECT_FALSE(json["intermediates"].contains("wide"));
   EXPECT_TRUE(json["intermediates"].contains("active"));
-  EXPECT_EQ(json["left_out"]["intermediates"], Json({{"wide", "a device holds several ranges of dimension 1"}}));
+  EXPECT_EQ(json["left_out"]["intermediates"],
+            Json({{"wide", "a device holds several ranges of dimension 1"}}));
   EXPECT_THAT(json["not_carried"].get<std::vector<std::string>>(),
               Contains("the layout of 'wide': a device holds several ranges of dimension 1"));
-  EXPECT_THAT(export_plan(plan_mlp("tp=4", {{"*", "[-,-]"}, {"x", "[3.tp,-]"}}), Target::kMindSpore).not_carried,
-              Contains(HasSubstr("because of 'x'")));
+  EXPECT_THAT(
+      export_plan(plan_mlp("tp=4", {{"*", "[-,-]"}, {"x", "[3.tp,-]"}}), Target::kMindSpore).not_carried,
+      Contains(HasSubstr("because of 'x'")));
 }
 
 TEST(Export, ListsOnlyTheDecisionsThatThePlanMade) {
@@ -95,13 +102,14 @@ TEST(Export, ListsOnlyTheDecisionsThatThePlanMade) {
                       .recipe = Recipe::kFsdp};
   const Plan training = plan_spec(kMlp, options), alone = plan_mlp("x=1", {});
   for (const Target target : {Target::kJax, Target::kMindSpore}) {
-    for (const char* part : {"collectives (all-gather", "beside compute", "full recomputation", "2 microbatches",
-                             "backward pass"}) {
+    for (const char* part : {"collectives (all-gather", "beside compute", "full recomputation",
+                             "2 microbatches", "backward pass"}) {
       EXPECT_THAT(export_plan(training, target).not_carried, Contains(HasSubstr(part)));
       EXPECT_THAT(export_plan(alone, target).not_carried, Not(Contains(HasSubstr(part))));
     }
   }
-  EXPECT_THAT(export_plan(training, Target::kMindSpore).not_carried, Contains("the compute layout of 'up', 'down'"));
+  EXPECT_THAT(export_plan(training, Target::kMindSpore).not_carried,
+              Contains("the compute layout of 'up', 'down'"));
 }
 
 TEST(Export, AStrategyFileReadsBackExactlyOrIsRefused) {
@@ -165,14 +173,16 @@ TEST_F(Cli, AStrategyFileGivesThePinsAndTheDevices) {
   const Json trained = json("run mlp.json --strategy s.json --train --loss mse --verify");
   const auto placed = [&](const Json& plan, const char* name, const Shape& shape) {
     const Mesh mesh = Mesh::parse(plan["mesh"].get<std::string>());
-    return to_string(parse_layout(plan["layouts"][name].get<std::string>(), shape, mesh).on(Mesh::parse("x=6")));
+    return to_string(
+        parse_layout(plan["layouts"][name].get<std::string>(), shape, mesh).on(Mesh::parse("x=6")));
   };
   EXPECT_EQ(placed(trained, "up", {24, 96}), "[x%3.x/3,-]");
   EXPECT_EQ(placed(trained, "up:use", {24, 96}), "[x%3,-]");
   EXPECT_EQ(placed(trained, "down", {96, 24}), "[-,x%2]");
   EXPECT_EQ(placed(trained, "down:state", {96, 24}), "[x,-]");
   EXPECT_THAT(trained["assumptions"].dump(), HasSubstr("'global_step'"));
-  EXPECT_EQ(placed(json("plan mlp.json --strategy s.json --mesh x=6 --pin 'up=[-,x]'"), "up", {24, 96}), "[-,x]");
+  EXPECT_EQ(placed(json("plan mlp.json --strategy s.json --mesh x=6 --pin 'up=[-,x]'"), "up", {24, 96}),
+            "[-,x]");
 
   for (const auto& [arguments, cause] : {std::pair("mlp.json --devices 8", "for 6 devices, not 8"),
                                          {"kmeans.json", "none of the model's parameters"},

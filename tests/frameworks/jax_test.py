@@ -107,7 +107,9 @@ def test_a_jitted_training_step_gives_our_gradients():
         np.testing.assert_allclose(gradients[name], ours[f"{name}:grad"], atol=1e-5)
         assert_placed(gradients[name], plan.layouts[f"{name}:grad"])
         assert_placed(jax.device_put(value, shardings.compute[name]), plan.layouts[f"{name}:use"])
-        assert_placed(jax.device_put(value, shardings.optimizer_state[f"{name}:m"]), plan.layouts[f"{name}:state"])
+        assert_placed(
+            jax.device_put(value, shardings.optimizer_state[f"{name}:m"]), plan.layouts[f"{name}:state"]
+        )
 
 
 def test_an_uneven_split_is_refused_as_jax_refuses_it():
@@ -125,7 +127,10 @@ def test_it_takes_a_file_or_a_dict_and_other_devices(command, tmp_path):
     expected = shardplan.jax.shardings(plan)
     assert shardplan.jax.shardings(tmp_path / "p.json") == expected
     assert shardplan.jax.shardings(json.loads((tmp_path / "p.json").read_text())) == expected
-    assert [device.id for device in shardplan.jax.shardings(plan, jax.devices()[::-1]).mesh.devices] == [11, 10]
+    assert [device.id for device in shardplan.jax.shardings(plan, jax.devices()[::-1]).mesh.devices] == [
+        11,
+        10,
+    ]
     with pytest.raises(shardplan.Error, match="needs 2 devices, and there are 1"):
         shardplan.jax.shardings(plan, jax.devices()[:1])
     for wrong in (tmp_path / "p.plan", {"mesh": "x=2"}):

@@ -28,7 +28,9 @@ def assert_sliced_alike(strategy, plan, names, folder):
         shards = ms.load_checkpoint(str(folder / f"shards/rank_{rank}/w{rank}.ckpt"))
         for name in names:
             ours = shard_of(layouts[name], rank)
-            np.testing.assert_array_equal(shards[name].asnumpy(), ours, f"{layouts[name]}, rank {rank}", strict=True)
+            np.testing.assert_array_equal(
+                shards[name].asnumpy(), ours, f"{layouts[name]}, rank {rank}", strict=True
+            )
 
 
 def merged(strategy, name, layout):
@@ -42,7 +44,12 @@ def write_with_mindspore(file, entries):
     strategy.parallel_strategy_item.add(node_name="Default/MatMul-op0").parallel_strategys.stage = 0
     for name, (matrix, tensor_map, others) in entries.items():
         stacked = isinstance(tensor_map[0], list)
-        fields = {"field": 0, "opt_weight_shard_step": 0, "opt_weight_shard_size": 0, "param_split_shape": [{}]}
+        fields = {
+            "field": 0,
+            "opt_weight_shard_step": 0,
+            "opt_weight_shard_size": 0,
+            "param_split_shape": [{}],
+        }
         fields |= {"dev_matrix": [{"dim": matrix}], "indices_offset": [{}], **others}
         fields["tensor_map"] = [{"dim": axes} for axes in (tensor_map if stacked else [tensor_map])]
         strategy.parallel_layout_item.add(param_name=name, parallel_layouts=fields)
@@ -59,7 +66,11 @@ def shared(step, size):
     [
         ("s.ckpt", "dp=2,tp=4", [*every_layout(["dp", "tp/2", "tp%2"]), "[tp.dp]", "[]"]),
         ("s.ckpt", "x=2,y=3", every_layout(["x", "y"]) + every_layout(["rank/2", "rank%2"])),
-        ("s.json", "dp=2,tp=4", [*PLAIN, "[tp.dp,-]", "[tp%2.tp/2,-]", "[dp.tp%2,-]", "[tp/2.tp%2]", "[tp.dp]"]),
+        (
+            "s.json",
+            "dp=2,tp=4",
+            [*PLAIN, "[tp.dp,-]", "[tp%2.tp/2,-]", "[dp.tp%2,-]", "[tp/2.tp%2]", "[tp.dp]"],
+        ),
         ("s.json", "x=1", ["[x,-]"]),
     ],
 )
@@ -73,7 +84,9 @@ def test_it_merges_our_shards(command, tmp_path, file):
     plan, names = plan_of("dp=2,tp=4", PLAIN)
     strategy = export(command, plan, tmp_path / file)
     for name in names:
-        np.testing.assert_array_equal(merged(strategy, name, plan.layouts[name]), iota(plan.layouts[name].shape))
+        np.testing.assert_array_equal(
+            merged(strategy, name, plan.layouts[name]), iota(plan.layouts[name].shape)
+        )
 
 
 def test_the_file_is_byte_for_byte_in_its_schema(command, examples, tmp_path):
