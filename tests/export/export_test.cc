@@ -100,7 +100,8 @@ TEST(Export, ListsOnlyTheDecisionsThatThePlanMade) {
   options.training = {.step = {.loss = Loss::kMse, .microbatches = 2},
                       .recompute = Recompute::kFull,
                       .recipe = Recipe::kFsdp};
-  const Plan training = plan_spec(kMlp, options), alone = plan_mlp("x=1", {});
+  const Plan training = plan_spec(read_file(SHARDPLAN_SOURCE "/examples/mlp.json"), options);
+  const Plan alone = plan_mlp("x=1", {});
   for (const Target target : {Target::kJax, Target::kMindSpore}) {
     for (const char* part : {"collectives (all-gather", "beside compute", "full recomputation",
                              "2 microbatches", "backward pass"}) {
