@@ -81,6 +81,8 @@ CLI::App& add_planning_command(CLI::App& app, const char* name, const char* help
       add_repeated(command, "--dim", "NAME=SIZE", arguments.dims, "The size of a named dimension"),
       add_repeated(command, "--pin", "GLOB=LAYOUT", arguments.pins,
                    "Fix the layout of the tensors that match; the last match wins"),
+      add(command, "--strategy", "FILE", arguments.strategy,
+          "Pin the parameters as a MindSpore strategy file does"),
       add(command, "--search", "KIND", arguments.search,
           "auto (default), propagate, data-parallel or random"),
       add(command, "--time-limit", "SECONDS", arguments.time_limit, "Settle for the best plan found by then")

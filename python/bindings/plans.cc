@@ -94,6 +94,7 @@ cli::PlanArguments arguments_of(const nb::bytes& file, const nb::dict& flags) {
   read("--memory", arguments.memory);
   read("--dim", arguments.dims);
   read("--pin", arguments.pins);
+  read("--strategy", arguments.strategy);
   read("--search", arguments.search);
   read("--seed", arguments.seed);
   read("--time-limit", arguments.time_limit);

@@ -15,6 +15,7 @@ struct PlanArguments {
   std::optional<std::string> memory;
   std::vector<std::string> dims;
   std::vector<std::string> pins;
+  std::optional<std::string> strategy;
   std::string search = "auto";
   std::string seed = "0";
   std::optional<double> time_limit;

@@ -3,6 +3,9 @@
 #include "cli/arguments.h"
 #include "cli/interrupt.h"
 #include "common/read_file.h"
+#include "common/units.h"
+#include "export/contents.h"
+#include "shardplan/export/strategy_pins.h"
 #include "shardplan/frontend/frontend.h"
 #include "shardplan/planner/planner.h"
 
@@ -67,6 +70,20 @@ PlanOptions plan_options(const PlanArguments& arguments) {
   return options;
 }
 
+// Adds the file's pins, and its devices if none are given. Returns its names that the graph lacks.
+std::vector<std::string> follow_strategy(const std::string& path, const Graph& graph, PlanOptions& options) {
+  const std::string bytes = read_file(path);
+  return within(path, [&] {
+    const StrategyFile file(bytes);
+    StrategyPins found = strategy_pins(file, graph, options.training ? &options.training->step : nullptr);
+    const int64_t devices = options.mesh ? options.mesh->size() : options.devices.value_or(file.devices());
+    if (devices != file.devices()) fail("it is for {}, not {}", count_of(file.devices(), "device"), devices);
+    options.devices = options.devices.value_or(devices);
+    options.pins.insert(options.pins.begin(), found.pins.begin(), found.pins.end());
+    return std::move(found.unused);
+  });
+}
+
 // The graph is that of one microbatch, so its sizes come from the first. A parameter may also start with a
 // dimension of that size, which only reading the graph can tell.
 Graph read_graph(std::string_view bytes, const std::string& file, const LoadOptions& load,
@@ -91,7 +108,13 @@ Plan plan_from(const PlanArguments& arguments, std::string_view bytes, const Nam
   if (!is_plan_file(bytes)) {
     PlanOptions options = plan_options(arguments);
     const int64_t microbatches = options.training ? options.training->step.microbatches : 1;
-    return search(read_graph(bytes, arguments.file, load, microbatches), options);
+    Graph graph = read_graph(bytes, arguments.file, load, microbatches);
+    std::vector<std::string> unused;
+    if (arguments.strategy) unused = follow_strategy(*arguments.strategy, graph, options);
+    Plan made = search(std::move(graph), options);
+    if (!unused.empty())
+      made.findings.assumptions.push_back(fmt::format("no use for {} (--strategy)", some_of(unused)));
+    return made;
   }
   return within(arguments.file, [&] {
     Plan stored = parse_plan(bytes);
@@ -147,6 +170,7 @@ Plan make_or_read_plan(const PlanArguments& arguments, const NamedSupplies& inpu
 void require_separate_files(const PlanArguments& arguments, const Graph& graph) {
   // What each file that is read holds.
   std::map<std::filesystem::path, std::string_view> read = {{arguments.file, "the file being planned"}};
+  if (arguments.strategy) read.emplace(*arguments.strategy, "the strategy file");
   if (arguments.cluster) read.emplace(*arguments.cluster, "the cluster file");
   for (const std::string& input : arguments.inputs)
     read.emplace(input.substr(input.find('=') + 1), "an input");
