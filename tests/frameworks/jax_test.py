@@ -75,7 +75,7 @@ def test_each_device_holds_our_ranges(mesh, parts):
     ],
 )
 def test_a_jitted_model_gives_the_unsharded_result(mesh, pins, meshes):
-    plan = shardplan.plan(MLP, mesh=mesh, pins=pins, for_="jax")
+    plan = shardplan.plan(MLP, mesh=mesh, pins=pins)
     shardings = shardplan.jax.shardings(plan)
     assert len(shardings.meshes) == meshes
     parameters, x = random_values(up=(24, 96), down=(96, 24)), random_values(x=(48, 24))["x"]
@@ -89,7 +89,7 @@ def test_a_jitted_model_gives_the_unsharded_result(mesh, pins, meshes):
 
 
 def test_a_jitted_training_step_gives_our_gradients():
-    plan = shardplan.plan(MLP, mesh="dp=2,tp=4", train=True, loss="mse", recipe="fsdp-tp", for_="jax")
+    plan = shardplan.plan(MLP, mesh="dp=2,tp=4", train=True, loss="mse", recipe="fsdp-tp")
     shardings = shardplan.jax.shardings(plan)
     parameters, batch = random_values(up=(24, 96), down=(96, 24)), random_values(x=(48, 24), target=(48, 24))
 
