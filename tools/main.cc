@@ -87,8 +87,8 @@ CLI::App& add_planning_command(CLI::App& app, const char* name, const char* help
           "auto (default), propagate, data-parallel or random"),
       add(command, "--time-limit", "SECONDS", arguments.time_limit, "Settle for the best plan found by then")
           ->check(CLI::NonNegativeNumber.description("")),
-      add(command, "--for", "portable", arguments.target,
-          "Use only the collectives that every framework has"),
+      add(command, "--for", "TARGET", arguments.target,
+          "Keep to what it can express: portable, mindspore, dtensor or jax"),
       add_repeated(command, "--explain", "NAME", arguments.explain,
                    "Show the runner-up layouts of a tensor or an op, and their costs")};
   for (CLI::Option* option : planning) option->group("Planning");

@@ -42,10 +42,16 @@ def named_tensors(name: str, value: Any) -> dict[str, torch.Tensor]:
     return found
 
 
-def named_results(result: Any) -> dict[str, torch.Tensor]:
+def map_results(visit: Visit, result: Any) -> Any:
     """Keys and fields name themselves. Anything else is `output`, or `output.0` and so on."""
     has_names = isinstance(result, Mapping) or hasattr(result, "_fields") or dataclasses.is_dataclass(result)
-    return named_tensors("" if has_names else "output", result)
+    return map_tensors(visit, "" if has_names else "output", result)
+
+
+def named_results(result: Any) -> dict[str, torch.Tensor]:
+    found: dict[str, torch.Tensor] = {}
+    map_results(found.setdefault, result)
+    return found
 
 
 @dataclasses.dataclass(frozen=True)

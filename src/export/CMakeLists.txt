@@ -1,9 +1,10 @@
-shardplan_layer(target SOURCES target.cc USES layout)
+shardplan_layer(target SOURCES cuts.cc dtensor_placements.cc target.cc USES layout)
 
 protobuf_generate_cpp(STRATEGY_SOURCE STRATEGY_HEADER ${PROJECT_SOURCE_DIR}/proto/mindspore_strategy.proto)
 set_source_files_properties(${STRATEGY_SOURCE} PROPERTIES COMPILE_OPTIONS -w)
 shardplan_layer(export
-  SOURCES contents.cc export.cc jax.cc json_text.cc mindspore_export.cc strategy_file.cc strategy_layouts.cc
+  SOURCES contents.cc dtensor.cc dtensor_modules.cc export.cc jax.cc json_text.cc mindspore_export.cc
+          strategy_file.cc strategy_layouts.cc
           strategy_pins.cc ${STRATEGY_SOURCE}
   USES report target
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> protobuf::libprotobuf)

@@ -5,6 +5,7 @@ namespace shardplan {
 
 Export export_plan(const Plan& plan, Target target, std::string_view file_name) {
   if (target == Target::kMindSpore) return export_mindspore(plan, file_name.ends_with(".json"));
+  if (target == Target::kDTensor) return export_dtensor(plan);
   if (target == Target::kJax) return export_jax(plan);
   fail("there is no file for the target '{}': export to mindspore, dtensor or jax", name_of(target));
 }

@@ -4,6 +4,7 @@
 
 namespace shardplan {
 
+Export export_dtensor(const Plan& plan);
 Export export_jax(const Plan& plan);
 Export export_mindspore(const Plan& plan, bool as_json);
 

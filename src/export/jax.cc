@@ -2,22 +2,12 @@
 #include <algorithm>
 
 #include "export/contents.h"
+#include "export/cuts.h"
 #include "export/exporters.h"
 #include "export/json_text.h"
 
 namespace shardplan {
 namespace {
-
-// The strides at which the devices are cut into axes, from 1 to their number.
-using Cuts = std::set<int64_t>;
-
-// Both, if each cut then divides the next.
-std::optional<Cuts> refined(Cuts cuts, std::span<const DeviceAxis> axes) {
-  for (const DeviceAxis& axis : axes) cuts.insert({axis.stride, axis.span()});
-  const auto clash = [](int64_t minor, int64_t major) { return major % minor != 0; };
-  if (std::ranges::adjacent_find(cuts, clash) != cuts.end()) return std::nullopt;
-  return cuts;
-}
 
 // A PartitionSpec names whole axes, so the plan's mesh is cut wherever a layout uses part of one. Layouts
 // that cut it in clashing ways, as 2 x 3 and 3 x 2 do, get further meshes of the same devices.
@@ -50,25 +40,6 @@ class Meshes {
   }
 
  private:
-  // The parts of tp are tp_0, tp_1 and so on, major first.
-  static Mesh cut(const Mesh& mesh, const Cuts& cuts) {
-    std::set<std::string> taken;
-    for (const Mesh::Axis& axis : mesh.axes()) taken.insert(axis.name);
-    std::vector<Mesh::Axis> axes;
-    for (const Mesh::Axis& axis : mesh.axes()) {
-      const DeviceAxis whole = mesh.axis(axis.name);
-      const Shape within(cuts.find(whole.stride), std::next(cuts.find(whole.span())));
-      const size_t parts = within.size() - 1;
-      if (parts <= 1) axes.push_back(axis);
-      for (size_t part = 0; parts > 1 && part < parts; ++part) {
-        std::string name = fmt::format("{}_{}", axis.name, part);
-        while (!taken.insert(name).second) name += '_';
-        axes.push_back({name, within[parts - part] / within[parts - part - 1]});
-      }
-    }
-    return Mesh(std::move(axes));
-  }
-
   Mesh mesh_;
   std::vector<Cuts> all_;
 };

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "common/fail.h"
+#include "export/dtensor_placements.h"
 #include "shardplan/layout/names.h"
 
 namespace shardplan {
@@ -31,6 +32,7 @@ Target parse_target(std::string_view name) {
 
 std::optional<std::string> why_inexpressible(const TensorLayout& layout, Target target) {
   if (target == Target::kPortable) return std::nullopt;
+  if (target == Target::kDTensor) return why_dtensor_cannot(layout);
   if (target == Target::kMindSpore && !layout.mesh().rank_list().empty())
     return "its mesh has a rank list, and a strategy file has none";
   return why_not_equal_ranges(layout);

@@ -29,15 +29,11 @@ std::vector<std::optional<Merge>> passable(const Signature& signature,
 }  // namespace
 
 Catalog::Catalog(const Graph& graph, const Factorings& factorings, Mesh mesh, const Cluster& cluster,
-                 bool portable)
-    : graph_(&graph),
-      factorings_(&factorings),
-      mesh_(std::move(mesh)),
-      cluster_(cluster),
-      portable_(portable) {}
+                 std::optional<Target> target)
+    : graph_(&graph), factorings_(&factorings), mesh_(std::move(mesh)), cluster_(cluster), target_(target) {}
 
 RedistributeOptions Catalog::options_for(int64_t element_bytes) const {
-  return {.portable = portable_, .element_bytes = element_bytes, .cluster = &cluster_};
+  return {.portable = target_.has_value(), .element_bytes = element_bytes, .cluster = &cluster_};
 }
 
 LayoutId Catalog::id_of(const TensorLayout& layout) {
@@ -75,6 +71,26 @@ const Port* Catalog::plain_port(const Shape& shape) {
   return known = port(layouts)->distinct;
 }
 
+bool Catalog::can_express(LayoutId id) {
+  const auto [entry, is_new] = expressible_.try_emplace(id);
+  if (is_new) entry->second = !why_inexpressible(layout(id), *target_);
+  return entry->second;
+}
+
+const Port* Catalog::expressible(const Port* all) {
+  if (!target_) return all;
+  std::vector<LayoutId> kept = all->layouts;
+  std::erase_if(kept, [&](LayoutId id) { return !can_express(id); });
+  return port(kept);
+}
+
+// Every framework splits a product's sum, whether or not it has a name for the addends on their way.
+bool Catalog::can_run(const std::vector<LayoutId>& operands) {
+  return !target_ || std::ranges::all_of(operands, [&](LayoutId id) {
+    return can_express(id) || can_express(id_of(layout(id).merged()));
+  });
+}
+
 // Nodes with equal keys cost the same in the same layouts.
 Catalog::Key Catalog::key_of(const Node& node) const {
   Key key;
@@ -109,9 +125,9 @@ Candidates Catalog::collect(const Node& node, std::vector<Sharding> shardings) {
   std::vector<std::vector<LayoutId>> by_operand(node.inputs.size() + node.outputs.size());
   for (Sharding& sharding : shardings) {
     const auto [ids, is_new] = seen.insert(ids_of(sharding));
-    if (!is_new) continue;
+    if (!is_new || !can_run(*ids)) continue;
     const Cost cost = cost_of({graph(), node}, sharding, cluster_);
-    if (portable_ && cost.collective == StepKind::kExchange) continue;
+    if (target_ && cost.collective == StepKind::kExchange) continue;
     for (size_t operand = 0; operand < by_operand.size(); ++operand)
       by_operand[operand].push_back((*ids)[operand]);
     kept.seconds.push_back(cost.seconds);

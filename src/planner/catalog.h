@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "planner/factorings.h"
+#include "shardplan/export/target.h"
 #include "shardplan/program/forecast.h"
 
 namespace shardplan {
@@ -36,10 +37,12 @@ const auto& operand_of(const Sides& sides, size_t index) {
   return index < sides.inputs.size() ? sides.inputs[index] : sides.outputs[index - sides.inputs.size()];
 }
 
-// Layouts, candidates and prices on one mesh. Each is made once, so equal layers share them all.
+// Layouts, candidates and prices on one mesh. Each is made once, so equal layers share them all. With a
+// target, the candidates are those that it can express.
 class Catalog {
  public:
-  Catalog(const Graph& graph, const Factorings& factorings, Mesh mesh, const Cluster& cluster, bool portable);
+  Catalog(const Graph& graph, const Factorings& factorings, Mesh mesh, const Cluster& cluster,
+          std::optional<Target> target);
 
   // What has been made so far serves another graph as well.
   void turn_to(const Graph& graph, const Factorings& factorings) {
@@ -57,6 +60,8 @@ class Catalog {
   const Port* port(const std::vector<LayoutId>& layouts);
   // Each dimension split plainly, in every way.
   const Port* plain_port(const Shape& shape);
+  // Those of its layouts that the target can express.
+  const Port* expressible(const Port* all);
 
   // All that the node's signatures allow, where these reductions may be pending on its inputs.
   const Candidates* candidates(const Node& node, const std::vector<std::optional<Merge>>& pending);
@@ -79,6 +84,8 @@ class Catalog {
   };
 
   RedistributeOptions options_for(int64_t element_bytes) const;
+  bool can_express(LayoutId id);
+  bool can_run(const std::vector<LayoutId>& operands);
   Key key_of(const Node& node) const;
   std::vector<LayoutId> ids_of(const Sharding& sharding);
   Candidates collect(const Node& node, std::vector<Sharding> shardings);
@@ -87,7 +94,8 @@ class Catalog {
   const Factorings* factorings_;
   Mesh mesh_;
   const Cluster& cluster_;
-  bool portable_;
+  std::optional<Target> target_;
+  std::unordered_map<LayoutId, bool> expressible_;
   std::unordered_map<TensorLayout, LayoutId> ids_;
   std::vector<const TensorLayout*> layouts_;
   std::unordered_map<std::vector<LayoutId>, Port, HashKey> ports_;

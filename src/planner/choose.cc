@@ -39,11 +39,26 @@ std::vector<Mesh> meshes_of(int64_t devices, const Cluster& cluster) {
   return meshes;
 }
 
-std::vector<Mesh> meshes_to_search(const PlanOptions& options) {
+// Those on which the target can express the pins.
+std::vector<Mesh> suitable(std::vector<Mesh> meshes, const Brief& brief) {
+  const PlanOptions& options = brief.options;
+  if (!options.target) return meshes;
+  const Variant& own = brief.variants[brief.first_variant];
+  std::erase_if(meshes, [&](const Mesh& mesh) {
+    const Pins pins = resolve_pins(own.graph(), own.pins, mesh, options.mesh.has_value());
+    return why_inexpressible(own.graph(), pins, *options.target).has_value();
+  });
+  return meshes;
+}
+
+// If none is suitable, the search fails on the first, and says why.
+std::vector<Mesh> meshes_to_search(const Brief& brief) {
+  const PlanOptions& options = brief.options;
   if (options.mesh) return {*options.mesh};
   if (options.search == Search::kPropagate || options.search == Search::kDataParallel)
     return {Mesh({{"x", *options.devices}})};
-  std::vector<Mesh> meshes = meshes_of(*options.devices, *options.cluster);
+  std::vector<Mesh> meshes = suitable(meshes_of(*options.devices, *options.cluster), brief);
+  if (meshes.empty()) return {Mesh({{"x", *options.devices}})};
   if (options.search != Search::kRandom) return meshes;
   return {meshes[std::mt19937_64(~options.seed)() % meshes.size()]};
 }
@@ -182,9 +197,9 @@ class RecipeSearch {
  public:
   explicit RecipeSearch(const Brief& brief) : brief_(brief) {}
 
-  std::optional<Choice> follow(Recipe recipe) {
+  std::optional<Choice> follow(Recipe recipe, const std::vector<Mesh>& meshes) {
     Contest contest(brief_, recipe);
-    for (const Mesh& mesh : meshes_to_follow(recipe, brief_.options)) {
+    for (const Mesh& mesh : meshes) {
       contest.try_mesh(catalogs_.try_emplace(to_string(mesh), brief_.catalog_for(mesh, brief_.first_variant))
                            .first->second);
     }
@@ -201,7 +216,8 @@ std::optional<Choice> best_recipe(const Brief& brief, std::vector<Alternative>& 
   std::optional<Choice> best;
   for (const Recipe recipe : kRecipes) {
     if (best && best->outcome.fits && (brief.must_fit || brief.deadline.has_passed())) break;
-    std::optional<Choice> choice = search.follow(recipe);
+    std::optional<Choice> choice =
+        search.follow(recipe, suitable(meshes_to_follow(recipe, brief.options), brief));
     if (!choice) continue;
     recipes.push_back(brief.describe(std::string(name_of(recipe)), *choice));
     if (!best || is_better(choice->outcome, best->outcome)) best = std::move(choice);
@@ -213,13 +229,16 @@ std::optional<Choice> best_recipe(const Brief& brief, std::vector<Alternative>& 
 
 std::shared_ptr<Catalog> Brief::catalog_for(const Mesh& mesh, size_t variant) const {
   return std::make_shared<Catalog>(variants[variant].graph(), variants[variant].factorings, mesh,
-                                   *options.cluster, options.portable);
+                                   *options.cluster, options.target);
 }
 
 Task Brief::task_for(Catalog& catalog, size_t variant, std::optional<Recipe> recipe, double exposure) const {
   const Variant& own = variants[variant];
   catalog.turn_to(own.graph(), own.factorings);
   Pins pins = resolve_pins(own.graph(), own.pins, catalog.mesh(), options.mesh.has_value());
+  if (const auto reason =
+          options.target ? why_inexpressible(own.graph(), pins, *options.target) : std::nullopt)
+    fail("{}", *reason);
   if (recipe) pins.recipe = std::make_shared<RecipeRules>(catalog, *recipe);
   return {catalog, std::move(pins), options, deadline, exposure};
 }
@@ -234,9 +253,9 @@ std::optional<Choice> choose(const Brief& brief, std::vector<Alternative>& recip
   const PlanOptions& options = brief.options;
   if (options.training && options.training->recipe) {
     const Recipe recipe = *options.training->recipe;
-    if (meshes_to_follow(recipe, options).empty())
-      fail("the recipe {} needs a mesh of two axes, such as dp=2,tp=4", name_of(recipe));
-    return RecipeSearch(brief).follow(recipe);
+    const std::vector<Mesh> all = meshes_to_follow(recipe, options), meshes = suitable(all, brief);
+    if (all.empty()) fail("the recipe {} needs a mesh of two axes, such as dp=2,tp=4", name_of(recipe));
+    return RecipeSearch(brief).follow(recipe, meshes.empty() ? all : meshes);
   }
   const bool compares = options.training && options.search == Search::kAuto;
   auto recipe_search = std::async(compares && !brief.must_fit ? std::launch::async : std::launch::deferred,
@@ -245,7 +264,7 @@ std::optional<Choice> choose(const Brief& brief, std::vector<Alternative>& recip
   std::optional<Choice> recipe = brief.must_fit ? recipe_search.get() : std::nullopt;
   if (recipe) return recipe;
   Contest contest(brief, std::nullopt);
-  contest.try_meshes(meshes_to_search(options));
+  contest.try_meshes(meshes_to_search(brief));
   if (compares) contest.unfold();
   std::optional<Choice> found = std::move(contest).result();
   if (recipe_search.valid()) recipe = recipe_search.get();

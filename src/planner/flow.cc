@@ -132,7 +132,7 @@ class Tracer {
   // Where a tensor may rest for long: split plainly, or as one of these ports has it.
   const Port* resting(TensorId id, Ports useful, const Port* as_they_are = nullptr) {
     useful.push_back(catalog_.plain_port(graph_[id].shape));
-    const Port* all = union_of(useful, as_they_are);
+    const Port* all = catalog_.expressible(union_of(useful, as_they_are));
     return pins_.recipe ? pins_.recipe->narrow_storage(id, all) : all;
   }
 

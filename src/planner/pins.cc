@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/fail.h"
-
+#include "planner/catalog.h"
 #include "shardplan/layout/notation.h"
 
 namespace shardplan {
@@ -168,6 +168,27 @@ class Resolver {
 
 Pins resolve_pins(const Graph& graph, const MatchedPins& matched, const Mesh& mesh, bool mesh_is_given) {
   return Resolver(graph, matched, mesh, mesh_is_given).run();
+}
+
+std::optional<std::string> why_inexpressible(const Graph& graph, const Pins& pins, Target target) {
+  std::optional<std::string> found;
+  const auto check = [&](TensorId id, std::string_view suffix, const TensorLayout& layout) {
+    const auto reason = found ? std::nullopt : why_inexpressible(layout, target);
+    if (!reason) return;
+    const bool has_handle = !graph[id].internal || graph[id].parameter >= 0;
+    found = fmt::format("{} is pinned to {} on {}, which {} cannot express: {}",
+                        has_handle ? fmt::format("'{}{}'", handle_of(graph, id), suffix) : graph.describe(id),
+                        to_string(layout), to_string(layout.mesh()), name_of(target), *reason);
+  };
+  for (const auto& [index, shardings] : pins.nodes) {
+    const Node& node = graph.nodes()[index];
+    for (size_t i = 0; i < node.inputs.size() + node.outputs.size(); ++i)
+      check(operand_of(node, i), "", operand_of(shardings.front(), i).merged());
+  }
+  for (const auto& [read, layout] : pins.detours) check(read.second, "", layout);
+  for (const auto& [id, layout] : pins.tensors) check(id, "", layout);
+  for (const auto& [id, layout] : pins.uses) check(id, ":use", layout);
+  return found;
 }
 
 std::vector<std::string> written_layouts(const Graph& graph) {

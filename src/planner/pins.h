@@ -1,6 +1,7 @@
 #pragma once
 
 #include "planner/globs.h"
+#include "shardplan/export/target.h"
 #include "shardplan/graph/sharding.h"
 
 namespace shardplan {
@@ -30,6 +31,9 @@ struct Pins {
 
 // If the planner chose the mesh, no pin may name its axes.
 Pins resolve_pins(const Graph& graph, const MatchedPins& matched, const Mesh& mesh, bool mesh_is_given);
+
+// Names the first tensor whose pin or strategy the target cannot express, and the reason.
+std::optional<std::string> why_inexpressible(const Graph& graph, const Pins& pins, Target target);
 
 // Every layout in the graph's pins and strategies, as text.
 std::vector<std::string> written_layouts(const Graph& graph);

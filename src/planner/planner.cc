@@ -44,11 +44,17 @@ std::vector<std::string> fill_in_defaults(const Graph& graph, PlanOptions& optio
     options.memory_bytes = options.cluster->memory_bytes;
     assumptions.push_back(format_bytes(*options.memory_bytes) + " per device (--memory)");
   }
+  if (options.portable && !options.target) options.target = Target::kPortable;
   if (options.training && !options.cluster->overlaps) options.training->overlap = Overlap::kNone;
   if (options.time_limit_seconds && !(*options.time_limit_seconds >= 0))
     fail("the time limit must be 0 or more seconds");
   if (*options.memory_bytes < 0) fail("the memory per device cannot be negative");
   settle_devices(graph, options, assumptions);
+  if (options.target && options.mesh) {
+    if (const auto reason = why_inexpressible(TensorLayout::replicated(*options.mesh, {}), *options.target))
+      fail("{} cannot express any tensor on {}: {}", name_of(*options.target), to_string(*options.mesh),
+           *reason);
+  }
   return assumptions;
 }
 
@@ -75,6 +81,7 @@ Plan plan(Graph graph, const PlanOptions& options) {
 
     findings.gap = choice.outcome.gap;
     findings.recompute = variants[choice.variant].recompute;
+    if (settled.target) findings.target = name_of(*settled.target);
     if (choice.recipe) findings.recipe = name_of(*choice.recipe);
     for (const std::string& name : options.explain)
       findings.explanations.push_back(explain_choice(brief, choice, name));

@@ -292,11 +292,12 @@ void write(const Findings& findings, proto::Plan& out) {
   out.set_recompute(findings.recompute);
   out.set_recipe(findings.recipe);
   write(findings.recipes, *out.mutable_recipes());
+  out.set_target(findings.target);
 }
 
 Findings read_findings(const proto::Plan& in) {
-  Findings findings = {in.search(),    in.gap(),    get(in.assumptions()),          {},
-                       in.recompute(), in.recipe(), read_alternatives(in.recipes())};
+  Findings findings = {in.search(),    in.gap(),    get(in.assumptions()),           {},
+                       in.recompute(), in.recipe(), read_alternatives(in.recipes()), in.target()};
   for (const proto::Explanation& explanation : in.explanations())
     findings.explanations.push_back({explanation.subject(), read_alternatives(explanation.alternatives())});
   return findings;

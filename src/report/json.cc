@@ -80,6 +80,7 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
                {"cluster", plan.cluster.name},
                {"memory_limit", plan.memory_limit},
                {"search", plan.findings.search},
+               {"for", plan.findings.target.empty() ? Json() : Json(plan.findings.target)},
                {"assumptions", plan.findings.assumptions},
                {"gap", plan.findings.gap},
                {"step_seconds", forecast.seconds},

@@ -59,6 +59,7 @@ std::string summary(const Plan& plan, const Forecast& forecast) {
     traffic += fmt::format("; about {} on uniform indices", format_bytes(forecast.expected_bytes));
   }
   totals.add({"received", format_bytes(forecast.received_bytes), traffic});
+  if (!plan.findings.target.empty()) totals.add({"made for", printable(plan.findings.target)});
   const char* verdict = forecast.peak_bytes <= plan.memory_limit ? ": it fits" : ": it does not fit";
   std::string text = fmt::format("{} for {} on {} ({}, {}){}\n{}", trains ? "Training plan" : "Plan",
                                  printable(plan.graph.origin.empty() ? "a graph" : plan.graph.origin),

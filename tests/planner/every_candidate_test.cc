@@ -163,7 +163,7 @@ TEST(EveryCandidate, GivesTheUnshardedResultWithThePredictedTraffic) {
     const Factorings factorings(graph);
     const Values sources = inputs_for(graph, random);
     for (const char* mesh : {"x=2,y=4", "x=3,y=2", "x=7"}) {
-      Catalog catalog(graph, factorings, Mesh::parse(mesh), cluster, false);
+      Catalog catalog(graph, factorings, Mesh::parse(mesh), cluster, std::nullopt);
       for (const Node& node : graph.nodes()) {
         const std::vector<Value> inputs = evaluate(graph, node.inputs, sources);
         std::set<const Candidates*> sets;

@@ -20,7 +20,7 @@ std::string mlp(int64_t batch, int64_t width) {
 // Lowers every decision that the flow allows.
 std::vector<Forecast> all_programs(const Graph& graph, const Mesh& mesh, const Cluster& cluster) {
   const Factorings factorings(graph);
-  Catalog catalog(graph, factorings, mesh, cluster, false);
+  Catalog catalog(graph, factorings, mesh, cluster, std::nullopt);
   Pins pins = resolve_pins(graph, match_pins(graph), mesh, true);
   const Flow flow = trace_flow(catalog, pins, choose_candidates(catalog, pins));
   Decision decision{std::vector<int>(graph.nodes().size()), std::vector<LayoutId>(flow.copies.size())};

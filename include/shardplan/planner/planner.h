@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "shardplan/export/target.h"
 #include "shardplan/graph/training.h"
 #include "shardplan/program/overlap.h"
 #include "shardplan/program/plan.h"
@@ -41,12 +42,14 @@ struct PlanOptions {
   std::optional<double> time_limit_seconds;
   // Set it from anywhere, a signal handler included, to get the best plan so far.
   const std::atomic<bool>* stop = nullptr;
-  // Use only the collectives that every framework has.
+  // Short for `target = Target::kPortable`.
   bool portable = false;
   // Plan a whole training step.
   std::optional<TrainingOptions> training;
   // Tensors and ops, by name, whose runner-up layouts go into the plan's findings.
   std::vector<std::string> explain;
+  // Use only the layouts that it can express, and the collectives that every framework has.
+  std::optional<Target> target;
 };
 
 // Throws Error for bad pins or options, and Failure, with the memory that would do, if no plan fits.

@@ -32,6 +32,8 @@ struct Findings {
   std::string recompute;
   std::string recipe;                // The one that the plan follows, if any.
   std::vector<Alternative> recipes;  // Each at its best.
+  // What the search kept to, if anything.
+  std::string target;
 };
 
 // All that it takes to run a sharded graph, or to explain it.
