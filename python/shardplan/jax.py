@@ -53,7 +53,8 @@ def _read(source: Plan | Mapping[str, Any] | str | os.PathLike[str]) -> Mapping[
 
 
 def _spec(entries: list[str | list[str] | None]) -> PartitionSpec:
-    return PartitionSpec(*(tuple(entry) if isinstance(entry, list) else entry for entry in entries))
+    axes = [tuple(entry) if isinstance(entry, list) else entry for entry in entries]
+    return PartitionSpec(*axes)  # type: ignore[no-untyped-call]
 
 
 def shardings(

@@ -70,7 +70,24 @@ void write_layout(const Placed& placed, bool as_json, strategy::ParallelLayouts&
   out.set_opt_weight_shard_size(static_cast<int32_t>(shared.count));
 }
 
-bool is_expressible(const TensorLayout& layout) { return !why_inexpressible(layout, Target::kMindSpore); }
+// Whether the inputs' slices tell how an op is split. They do not where it splits an output further, as Tile
+// may.
+bool has_strategy(const Sharding& sharding) {
+  std::vector<DeviceAxis> axes;
+  for (const TensorLayout& input : sharding.inputs) {
+    if (why_inexpressible(input, Target::kMindSpore)) return false;
+    std::ranges::copy(input.used_axes(), std::back_inserter(axes));
+  }
+  const auto splits_an_input = [&](const DeviceAxis& axis) {
+    return std::ranges::any_of(axes, [&](const DeviceAxis& other) {
+      return other.stride <= axis.stride && axis.span() <= other.span();
+    });
+  };
+  return std::ranges::all_of(sharding.outputs, [&](const TensorLayout& output) {
+    return !why_inexpressible(output.merged(), Target::kMindSpore) &&
+           std::ranges::all_of(output.used_axes(), splits_an_input);
+  });
+}
 
 void add_strategy(const std::string& name, std::span<const TensorLayout> inputs,
                   strategy::ParallelStrategyMap& map) {
@@ -106,7 +123,7 @@ int64_t add_op_strategies(const Plan& plan, std::set<std::string> taken, strateg
     if (compute == nullptr) continue;
     const Node& node = plan.graph.nodes()[compute->node];
     const Op* op = plan.graph.pass_of(node) == Pass::kForward ? written_op(plan, node, nodes_of_op) : nullptr;
-    if (op == nullptr || !std::ranges::all_of(compute->sharding.inputs, is_expressible)) continue;
+    if (op == nullptr || op->type == "Reshape" || !has_strategy(compute->sharding)) continue;
     const std::string& name = op->name.empty() ? plan.graph[node.outputs[0]].name : op->name;
     if (!taken.insert(name).second) continue;
     add_strategy(name, compute->sharding.inputs, map);
@@ -172,7 +189,7 @@ Export export_mindspore(const Plan& plan, bool as_json) {
         "which ranks get which slice of the graph's inputs or an op's: a strategy only counts slices");
     if (with_strategy < ops) {
       not_carried.push_back(
-          fmt::format("the strategies of {} of {}: they run as other kernels, or in layouts that "
+          fmt::format("the strategies of {} of {}: they run as other kernels, or in ways that "
                       "MindSpore lacks",
                       ops - with_strategy, count_of(ops, "op")));
     }

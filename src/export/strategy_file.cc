@@ -79,7 +79,7 @@ bool is_strategy_file(std::string_view bytes) {
 
 StrategyDocument parse_strategy_document(std::string_view bytes) {
   if (!is_protobuf(bytes))
-    return from_json(within("it is not a strategy file in protobuf", [&] { return parse_json(bytes); }));
+    return from_json(within("the strategy file, which is not protobuf", [&] { return parse_json(bytes); }));
   StrategyDocument document;
   if (bytes.size() > INT_MAX ||
       !document.map.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size())) ||

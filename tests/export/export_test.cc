@@ -113,6 +113,22 @@ TEST(Export, ListsOnlyTheDecisionsThatThePlanMade) {
               Contains("the compute layout of 'up', 'down'"));
 }
 
+TEST(Export, AnOpHasAStrategyOnlyIfItsInputsTellItsSplit) {
+  const auto strategies = [](const std::string& json) {
+    const Export made = export_plan(plan_spec(json, on("x=4")), Target::kMindSpore, "s.json");
+    return Json::parse(made.bytes)["parallel_strategy_item"];
+  };
+  const auto tile = [](const std::string& strategy) {
+    return spec("a:4,8",
+                {node("Tile", "a", "b", R"("attrs": {"repeats": [4, 1]}, "strategy": )" + strategy)});
+  };
+  EXPECT_EQ(strategies(tile("[[1, 4]]"))["b"]["parallel_strategy"], Json::parse("[[1, 4]]"));
+  EXPECT_FALSE(strategies(tile("[[2, 2]]")).contains("b"));
+  const std::string product =
+      spec("a:4,8 b:8,4", {node("MatMul", "a b", "c", R"("name": "m", "strategy": [[1, 2], [2, 2]])")});
+  EXPECT_EQ(strategies(product)["m"]["parallel_strategy"], Json::parse("[[1, 2], [2, 2]]"));
+}
+
 TEST(Export, AStrategyFileReadsBackExactlyOrIsRefused) {
   std::mt19937_64 random(1);
   int carried = 0;
