@@ -3,44 +3,10 @@
 #include <algorithm>
 
 #include "program/forecaster.h"
+#include "program/ledger.h"
 #include "program/timeline.h"
 
 namespace shardplan {
-namespace {
-
-int64_t& share_of(const Tensor& source, MemoryUse& use) {
-  switch (source.role) {
-    case Role::kInput:
-      return use.activations;
-    case Role::kOptimizerState:
-    case Role::kMasterWeights:
-      return use.optimizer_state;
-    case Role::kSum:
-      return source.parameter >= 0 ? use.gradients : use.temporaries;
-    default:
-      return use.parameters;
-  }
-}
-
-// By tensor: whether the forward pass makes it and the backward pass reads it.
-std::vector<bool> find_saved(const Graph& graph) {
-  std::vector<bool> saved(graph.tensors().size());
-  for (const Node& node : graph.nodes()) {
-    if (graph.pass_of(node) != Pass::kBackward) continue;
-    for (const TensorId id : node.inputs) {
-      const int producer = graph[id].producer;
-      saved[id] = producer >= 0 && graph.pass_of(graph.nodes()[producer]) == Pass::kForward;
-    }
-  }
-  // A view is kept in the memory of its input.
-  for (size_t index = graph.nodes().size(); index-- > 0;) {
-    const Node& node = graph.nodes()[index];
-    if (node.primitive->reinterprets && saved[node.outputs[0]]) saved[node.inputs[0]] = true;
-  }
-  return saved;
-}
-
-}  // namespace
 
 int64_t bytes_of(const Graph& graph, const Buffer& buffer) {
   return buffer.layout.tile_size() * graph[buffer.tensor].element.bytes();
@@ -89,62 +55,65 @@ Forecast Forecaster::outline(const Schedule& schedule) const {
 }
 
 // The mesh's first device has the largest part of every buffer, so it is the fullest at all times.
-std::pair<int64_t, int> Forecaster::find_peak(const Schedule& schedule) const {
-  std::vector<int64_t> freed(schedule.slots.size());
-  for (size_t id = 0; id < bytes_.size(); ++id) {
-    if (schedule.freed_at[id] != kNever) freed[schedule.freed_at[id]] += bytes_[id];
+template <class Take, class Note, class Free>
+void Forecaster::walk(const Schedule& schedule, const Take& take, const Note& note, const Free& free) const {
+  // For each position, a list of the buffers that it frees.
+  std::vector<BufferId> first(schedule.slots.size(), -1), next(bytes_.size());
+  for (BufferId id = 0; id < std::ssize(bytes_); ++id) {
+    if (schedule.freed_at[id] != kNever) next[id] = std::exchange(first[schedule.freed_at[id]], id);
   }
-  int64_t live = 0;
-  for (const BufferId id : first_held_) live = checked_add(live, bytes_[id]);
-  std::pair<int64_t, int> peak = {live, -1};
-  for (int position = 0; position < std::ssize(freed); ++position) {
+  for (const BufferId id : first_held_) take(id);
+  note(-1);
+  for (int position = 0; position < std::ssize(first); ++position) {
     const Instruction& instruction = program_.instructions[schedule.slots[position].instruction];
-    for (const BufferId id : instruction.outputs) live = checked_add(live, is_reserved_[id] ? 0 : bytes_[id]);
-    if (live > peak.first && !instruction.in_place()) peak = {live, position};
-    live -= freed[position];
+    for (const BufferId id : instruction.outputs) {
+      if (!is_reserved_[id] && !instruction.is_view()) take(id);
+    }
+    if (!instruction.in_place()) note(position);
+    for (BufferId id = first[position]; id >= 0; id = next[id]) free(id);
   }
+}
+
+std::pair<int64_t, int> Forecaster::find_peak(const Schedule& schedule) const {
+  int64_t live = 0;
+  std::pair<int64_t, int> peak = {-1, -1};
+  walk(
+      schedule, [&](BufferId id) { live = checked_add(live, bytes_[id]); },
+      [&](int position) {
+        if (live > peak.first) peak = {live, position};
+      },
+      [&](BufferId id) { live -= bytes_[id]; });
   return peak;
 }
 
-void Forecaster::describe_peak(const Schedule& schedule, Forecast& forecast) const {
+MemoryHistory Forecaster::history(const Schedule& schedule) const {
+  Ledger ledger(graph_, program_, bytes_, is_reserved_, families_);
   const int peak = find_peak(schedule).second;
-  std::vector<BufferId> live = first_held_;
-  for (int position = 0; position <= peak; ++position) {
-    const Instruction& instruction = program_.instructions[schedule.slots[position].instruction];
-    if (instruction.is_view()) continue;
-    std::ranges::copy_if(instruction.outputs, std::back_inserter(live),
-                         [&](BufferId id) { return !is_reserved_[id]; });
-  }
-  std::erase_if(live, [&](BufferId id) { return schedule.freed_at[id] < peak; });
-  std::ranges::sort(live, {}, [&](BufferId id) { return std::pair(-bytes_[id], id); });
-  forecast.at_peak = break_down(live);
-  forecast.live_at_peak = std::move(live);
+  MemoryHistory history{.uses = {{}}, .peak = static_cast<size_t>(peak + 1)};
+  // Work in place changes nothing.
+  const auto extend_to = [&](size_t size) { history.uses.resize(size, MemoryUse(history.uses.back())); };
+  walk(
+      schedule, [&](BufferId id) { ledger.take(id); },
+      [&](int position) {
+        extend_to(position + 2);
+        history.uses.back() = ledger.use();
+        if (position == peak) history.live_at_peak = ledger.live();
+      },
+      [&](BufferId id) { ledger.free(id); });
+  extend_to(schedule.slots.size() + 1);
+  return history;
 }
 
-MemoryUse Forecaster::break_down(const std::vector<BufferId>& live) const {
-  const std::vector<bool> saved = find_saved(graph_);
-  std::vector<bool> is_live(bytes_.size()), is_stored(bytes_.size()), is_held(saved.size());
-  for (const BufferId id : live) is_live[id] = true;
-  for (const BufferId id : program_.sources) {
-    is_stored[id] = true;
-    is_held[program_.buffers[id].tensor] = is_live[id];
-  }
-  MemoryUse use;
-  const auto share = [&](BufferId id) -> int64_t& {
-    const TensorId tensor_id = program_.buffers[id].tensor;
-    const Tensor& tensor = graph_[tensor_id];
-    if (is_stored[id] || tensor.role == Role::kInput) return share_of(tensor, use);
-    if (is_reserved_[id]) return use.gradients;
-    if (saved[tensor_id] && families_[tensor_id] == Family::kData) return use.activations;
-    if (program_.homes[tensor_id] != id) return use.temporaries;
-    // A new value counts as the stored one once that is gone.
-    if (tensor.replaces >= 0)
-      return is_held[tensor.replaces] ? use.temporaries : share_of(graph_[tensor.replaces], use);
-    const bool is_gradient = tensor.parameter >= 0 && program_.buffers[id].layout.pending().empty();
-    return is_gradient ? use.gradients : use.temporaries;
-  };
-  for (const BufferId id : live) share(id) += bytes_[id];
-  return use;
+void Forecaster::describe_peak(const Schedule& schedule, Forecast& forecast) const {
+  const MemoryHistory held = history(schedule);
+  forecast.at_peak = held.uses[held.peak];
+  forecast.live_at_peak.resize(held.live_at_peak.size());
+  std::ranges::transform(held.live_at_peak, forecast.live_at_peak.begin(),
+                         [](const auto& live) { return live.first; });
+}
+
+MemoryHistory memory_history(const Graph& graph, const Program& program, const Cluster& cluster) {
+  return Forecaster(graph, program, cluster).history(schedule_of(graph, program));
 }
 
 Forecast forecast(const Graph& graph, const Program& program, const Cluster& cluster) {

@@ -2,6 +2,7 @@
 
 #include "program/families.h"
 #include "program/prices.h"
+#include "shardplan/program/memory.h"
 
 namespace shardplan {
 
@@ -14,6 +15,7 @@ class Forecaster {
   Forecast outline(const Schedule& schedule) const;
   // which this adds.
   void describe_peak(const Schedule& schedule, Forecast& forecast) const;
+  MemoryHistory history(const Schedule& schedule) const;
 
   const Cluster& cluster() const { return cluster_; }
   const std::vector<Price>& prices() const { return prices_; }
@@ -23,7 +25,9 @@ class Forecaster {
  private:
   // The bytes, and the first position that holds so many: -1 is the start.
   std::pair<int64_t, int> find_peak(const Schedule& schedule) const;
-  MemoryUse break_down(const std::vector<BufferId>& live) const;
+  // Takes and frees each buffer in turn, and notes each position at which the memory counts.
+  template <class Take, class Note, class Free>
+  void walk(const Schedule& schedule, const Take& take, const Note& note, const Free& free) const;
 
   const Graph& graph_;
   const Program& program_;
