@@ -1,6 +1,6 @@
 #pragma once
 
-#include "planner/globs.h"
+#include "graph/pin_globs.h"
 #include "shardplan/export/target.h"
 #include "shardplan/graph/sharding.h"
 

@@ -3,8 +3,8 @@
 #include <deque>
 #include <mutex>
 
+#include "graph/pin_globs.h"
 #include "planner/factorings.h"
-#include "planner/globs.h"
 #include "shardplan/planner/planner.h"
 
 namespace shardplan {

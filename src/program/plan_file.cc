@@ -91,6 +91,33 @@ Attributes read_attributes(const proto::Node& in) {
   return attributes;
 }
 
+using OperandPins = google::protobuf::RepeatedPtrField<proto::OperandPin>;
+
+void write(const Op::Pins& pins, OperandPins& out) {
+  for (const auto& [tensor, pin] : pins) {
+    proto::OperandPin& written = *out.Add();
+    written.set_tensor(tensor);
+    if (const auto* matrix = std::get_if<MatrixPin>(&pin)) {
+      put(matrix->matrix, written.mutable_matrix());
+      put(matrix->axis_of_dim, written.mutable_axis_of_dim());
+      written.set_table_slices(matrix->table_slices);
+    } else {
+      written.set_layout(std::get<std::string>(pin));
+    }
+  }
+}
+
+Op::Pins read_pins(const OperandPins& in) {
+  Op::Pins pins;
+  pins.reserve(in.size());
+  for (const proto::OperandPin& pin : in) {
+    pins.emplace_back(pin.tensor(), pin.has_layout() ? OperandPin(pin.layout())
+                                                     : MatrixPin{get(pin.matrix()), get(pin.axis_of_dim()),
+                                                                 pin.table_slices()});
+  }
+  return pins;
+}
+
 void write(const Graph& graph, bool with_data, proto::Graph& out) {
   for (const Tensor& tensor : graph.tensors()) write(tensor, with_data, *out.add_tensors());
   for (const Node& node : graph.nodes()) write(node, *out.add_nodes());
@@ -100,6 +127,13 @@ void write(const Graph& graph, bool with_data, proto::Graph& out) {
     written.set_type(op.type);
     written.set_pass(static_cast<proto::Op::Pass>(op.pass));
     if (op.layer >= 0) written.set_layer(op.layer);
+    write(op.strategy, *written.mutable_strategy());
+    write(op.out_strategy, *written.mutable_out_strategy());
+  }
+  for (const Pin& pin : graph.pins) {
+    proto::Pin& written = *out.add_pins();
+    written.set_glob(pin.glob);
+    written.set_layout(pin.layout);
   }
   put(graph.outputs(), out.mutable_outputs());
   out.set_origin(graph.origin);
@@ -109,6 +143,8 @@ void write(const Graph& graph, bool with_data, proto::Graph& out) {
 void begin_op(const proto::Op& in, Graph& graph) {
   if (!proto::Op::Pass_IsValid(in.pass())) fail("'{}' is in an unknown pass", in.name());
   graph.begin_op(in.name(), in.type(), static_cast<Pass>(in.pass()), in.has_layer() ? in.layer() : -1);
+  graph.current_op().strategy = read_pins(in.strategy());
+  graph.current_op().out_strategy = read_pins(in.out_strategy());
 }
 
 void read_links(const proto::Graph& in, Graph& graph) {
@@ -144,6 +180,7 @@ Graph read_graph(const proto::Graph& in, const SourceAt& source_at) {
   }
   for (const TensorId output : in.outputs()) graph.add_output(output);
   graph.origin = in.origin();
+  for (const proto::Pin& pin : in.pins()) graph.pins.push_back({pin.glob(), pin.layout()});
   read_links(in, graph);
   return graph;
 }

@@ -1,4 +1,4 @@
-#include "planner/globs.h"
+#include "graph/pin_globs.h"
 
 #include "common/fail.h"
 #include "common/glob.h"
