@@ -1,10 +1,12 @@
 #include "export_command.h"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
 #include "cli/output_files.h"
-#include "common/read_file.h"
+#include "cli/stored_plan.h"
 #include "shardplan/export/export.h"
 
 namespace shardplan::cli {
@@ -19,21 +21,7 @@ struct ExportArguments {
 
 void export_command(const ExportArguments& arguments) {
   const Target target = parse_target(std::string_view(arguments.target));
-  const std::string bytes = read_file(arguments.plan_file);
-  if (!is_plan_file(bytes))
-    fail("{} is not a plan file; make one with `shardplan plan -o`", arguments.plan_file);
-  const Plan plan = within(arguments.plan_file, [&] { return parse_plan(bytes); });
-  const auto keep = [&](const std::filesystem::path& file, std::string_view what) {
-    std::error_code error;
-    if (std::filesystem::equivalent(file, arguments.output, error))
-      fail("-o {} would overwrite {}", arguments.output, what);
-  };
-  keep(arguments.plan_file, "the plan");
-  for (const Tensor& tensor : plan.imported.tensors()) {
-    if (tensor.external)
-      keep(std::filesystem::path(tensor.external->folder) / tensor.external->file, "the model's weights");
-  }
-
+  const Plan plan = read_stored_plan(arguments.plan_file, arguments.output);
   const Export made = export_plan(plan, target, arguments.output);
   OutputFiles files;
   files.add(arguments.output, {made.bytes});

@@ -9,6 +9,7 @@
 #include "layout_command.h"
 #include "plan_command.h"
 #include "redistribute_command.h"
+#include "report_command.h"
 #include "run_command.h"
 #include "shardplan/error.h"
 #include "shardplan/layout/names.h"
@@ -136,6 +137,15 @@ Examples:
   shardplan run model.onnx --devices 4 --train --loss mse --steps 10 --verify)");
 }
 
+void add_report(CLI::App& app, ReportArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("report", "Draw a plan as one HTML page that needs no network");
+  add(command, "PLAN", "FILE", arguments.plan_file, "A plan file, from `plan -o`")->required();
+  add(command, "-o,--output", "FILE", arguments.page_file, "The page to write")->required();
+  command.footer(R"(Example:
+  shardplan plan model.onnx --devices 8 -o model.plan && shardplan report model.plan -o model.html)");
+  command.callback([&arguments] { report_command(arguments); });
+}
+
 void add_calibrate(CLI::App& app, std::optional<std::string>& file) {
   CLI::App& command =
       *app.add_subcommand("calibrate", "Under mpirun, measure this machine's kernels and links as a cluster");
@@ -203,10 +213,12 @@ int run(int argc, char** argv) {
   PlanArguments plan;
   LayoutArguments layout;
   SolveArguments solve;
+  ReportArguments report;
   std::optional<std::string> cluster_file;
   int status = 0;
   add_plan_and_run(app, plan);
   add_export_command(app);
+  add_report(app, report);
   add_redistribute_command(app);
   add_layout(app, layout);
   add_solve(app, solve, status);

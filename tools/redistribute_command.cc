@@ -46,6 +46,8 @@ void add_redistribute_command(CLI::App& app) {
   option("--notation", "native|mindspore", arguments->notation, "How to print layouts")
       ->capture_default_str();
   option("--rank", "N", arguments->rank, "Also list this rank's groups, copies, sends and receives");
+  option("-o,--output", "FILE.html", arguments->page_file, "Also draw the steps, as one HTML page")
+      ->excludes(problems);
   command.add_flag("--verify", arguments->verify,
                    "Run the plan on simulated devices, and check its data and counts");
   command.add_flag("--json", arguments->json, "Print one JSON object");

@@ -56,6 +56,12 @@ void OutputFiles::commit() {
   }
 }
 
+void require_separate(std::string_view flag, const fs::path& written, const fs::path& read,
+                      std::string_view what) {
+  std::error_code error;
+  if (fs::equivalent(read, written, error)) fail("{} {} would overwrite {}", flag, written.string(), what);
+}
+
 std::string as_file_name(std::string_view name) {
   std::string safe;
   for (const unsigned char c : name) {

@@ -26,6 +26,10 @@ class OutputFiles {
   std::vector<Staged> staged_;
 };
 
+// Throws Error if the file that `flag` names is one that is read, which `what` describes.
+void require_separate(std::string_view flag, const std::filesystem::path& written,
+                      const std::filesystem::path& read, std::string_view what);
+
 // A name of a user's choosing as one component of a path. Slashes and the like become %2F.
 std::string as_file_name(std::string_view name);
 

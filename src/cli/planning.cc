@@ -2,6 +2,7 @@
 
 #include "cli/arguments.h"
 #include "cli/interrupt.h"
+#include "cli/output_files.h"
 #include "common/read_file.h"
 #include "common/units.h"
 #include "export/contents.h"
@@ -181,9 +182,7 @@ void require_separate_files(const PlanArguments& arguments, const Graph& graph) 
   }
   for (const auto& [flag, path] : {std::pair("-o", arguments.plan_file), {"--trace", arguments.trace_file}}) {
     for (const auto& [other, what] : read) {
-      std::error_code error;
-      if (path && std::filesystem::equivalent(other, *path, error))
-        fail("{} {} would overwrite {}", flag, *path, what);
+      if (path) require_separate(flag, *path, other, what);
     }
   }
 }

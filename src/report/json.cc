@@ -1,4 +1,5 @@
-#include "report/json_text.h"
+#include "report/json.h"
+
 #include "report/named_layouts.h"
 #include "report/summary.h"
 #include "shardplan/report/report.h"
@@ -73,8 +74,7 @@ void add_training(const Plan& plan, const Forecast& forecast, Json& json) {
 
 }  // namespace
 
-std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run) {
-  const Forecast forecast = plan.forecast();
+Json totals_json(const Plan& plan, const Forecast& forecast) {
   Json json = {{"mesh", to_string(plan.program.mesh)},
                {"devices", plan.program.mesh.size()},
                {"cluster", plan.cluster.name},
@@ -89,13 +89,19 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
                {"peak_bytes", forecast.peak_bytes},
                {"received_bytes", forecast.received_bytes},
                {"expected_received_bytes", forecast.expected_bytes},
-               {"collectives", forecast.collectives},
-               {"layouts", Json::object()}};
-  for (const auto& [name, layout] : named_layouts(plan)) json["layouts"][name] = to_string(layout, notation);
+               {"collectives", forecast.collectives}};
   for (const auto& [kind, bytes] : kinds_of(forecast.at_peak)) json["memory"][std::string(kind)] = bytes;
-  add_communication(plan, forecast, notation, json);
   add_explanations(plan.findings, json);
   if (plan.graph.is_training_step()) add_training(plan, forecast, json);
+  return json;
+}
+
+std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run) {
+  const Forecast forecast = plan.forecast();
+  Json json = totals_json(plan, forecast);
+  Json& layouts = json["layouts"] = Json::object();
+  for (const auto& [name, layout] : named_layouts(plan)) layouts[name] = to_string(layout, notation);
+  add_communication(plan, forecast, notation, json);
   if (run != nullptr) {
     json["verified"] = run->verified;
     if (!run->magnified.empty()) json["magnified_rounding"] = run->magnified;

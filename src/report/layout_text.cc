@@ -1,37 +1,13 @@
 #include <algorithm>
 
 #include "common/units.h"
+#include "report/blocks.h"
 #include "shardplan/report/report.h"
 
 namespace shardplan {
 namespace {
 
-constexpr size_t kMostRows = 16, kMostColumns = 12, kMostGrids = 8, kMostRuns = 4;
-
-// The first stretches of a dimension within which the holders do not change, and one more if there are more.
-std::vector<Range> first_blocks(const Split& split, size_t most) {
-  std::vector<Range> blocks;
-  for (int64_t begin = 0; begin < split.extent() && blocks.size() <= most; begin = blocks.back().end) {
-    int64_t size = split.extent() - begin, within = begin;
-    for (const Digit& digit : split.digits()) {
-      within %= digit.block;
-      size = std::min(size, digit.block - within);
-    }
-    blocks.push_back({begin, begin + size});
-  }
-  return blocks;
-}
-
-std::string label_of(const Range& range) { return fmt::format("{}:{}", range.begin, range.end); }
-
-// "0-3,8", cut short if it is long.
-std::string list_of(const std::vector<int64_t>& ranks) {
-  std::string text = rank_list_text(ranks);
-  for (size_t runs = 0, end = text.find(','); end != std::string::npos; end = text.find(',', end + 1)) {
-    if (++runs == kMostRuns) return fmt::format("{},... ({})", text.substr(0, end), ranks.size());
-  }
-  return text;
-}
+constexpr size_t kMostRows = 16, kMostColumns = 12, kMostGrids = 8;
 
 // The last two dimensions, at one block of each of the others.
 std::string grid(const TensorLayout& layout, const std::vector<Range>& leading) {
@@ -101,20 +77,7 @@ std::string layout_text(const TensorLayout& layout, Notation notation) {
   const Mesh& mesh = layout.mesh();
   std::string text = fmt::format("{} of shape {} on {}\n", to_string(layout, notation),
                                  to_string(layout.shape()), to_string(mesh));
-  const int64_t copies = mesh.size() / group_size(layout.used_axes());
-  text += fmt::format("  {} {}, {}\n", layout.is_even() ? "each rank holds" : "the largest tile is",
-                      to_string(layout.tile_shape()),
-                      copies == 1 ? "with no copies" : fmt::format("in {} copies", copies));
-  if (!layout.pending().empty()) {
-    text += fmt::format("  the value is the {} of what the {} ranks along {} hold\n", name_of(layout.merge()),
-                        group_size(layout.pending()), to_string(layout.pending(), mesh));
-  }
-  std::vector<int64_t> empty;
-  for (int64_t position = 0; position < mesh.size(); ++position) {
-    if (element_count(layout.shape_at(position)) == 0) empty.push_back(mesh.rank_at(position));
-  }
-  if (!empty.empty())
-    text += fmt::format("  nothing is on {} {}\n", empty.size() == 1 ? "rank" : "ranks", list_of(empty));
+  for (const std::string& fact : facts_of(layout)) text += "  " + fact + '\n';
   if (element_count(layout.shape()) == 0) return text;
   return text + (layout.shape().empty() ? fmt::format("  ranks {}\n", list_of(layout.ranks_holding({})))
                                         : grids(layout));

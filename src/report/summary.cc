@@ -6,17 +6,6 @@
 namespace shardplan {
 namespace {
 
-std::string gap_text(const Findings& findings) {
-  // The solver's bound is on the sum that it sees, which the timeline only comes near.
-  if (!findings.recompute.empty())
-    return fmt::format("{} search, within {:.2g}% of the least estimate on this mesh", findings.search,
-                       100 * findings.gap);
-  return fmt::format(
-      "{} search, {}", findings.search,
-      findings.gap == 0 ? "proven best on this mesh"
-                        : fmt::format("at most {:.2g}% of it can be saved on this mesh", 100 * findings.gap));
-}
-
 void add_training_time(const Plan& plan, const Forecast& forecast, Table& totals) {
   const double exposed = std::max(0.0, forecast.seconds - forecast.compute_seconds);
   totals.add({"  compute", format_seconds(forecast.compute_seconds)});
@@ -44,6 +33,17 @@ std::string change_text(double seconds, double chosen) {
 }
 
 }  // namespace
+
+std::string gap_text(const Findings& findings) {
+  // The solver's bound is on the sum that it sees, which the timeline only comes near.
+  if (!findings.recompute.empty())
+    return fmt::format("{} search, within {:.2g}% of the least estimate on this mesh", findings.search,
+                       100 * findings.gap);
+  return fmt::format(
+      "{} search, {}", findings.search,
+      findings.gap == 0 ? "proven best on this mesh"
+                        : fmt::format("at most {:.2g}% of it can be saved on this mesh", 100 * findings.gap));
+}
 
 std::string summary(const Plan& plan, const Forecast& forecast) {
   const Mesh& mesh = plan.program.mesh;

@@ -5,6 +5,8 @@
 
 namespace shardplan {
 
+// "auto search, proven best on this mesh"
+std::string gap_text(const Findings& findings);
 std::string summary(const Plan& plan, const Forecast& forecast);
 // These are empty if the plan has none.
 std::string recipes_text(const Plan& plan, const Forecast& forecast);

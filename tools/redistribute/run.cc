@@ -4,10 +4,12 @@
 #include <ostream>
 
 #include "cli/arguments.h"
+#include "cli/output_files.h"
 #include "common/fail.h"
 #include "executor/check_redistribution.h"
 #include "problem_file.h"
 #include "report.h"
+#include "shardplan/report/html.h"
 
 namespace shardplan::cli {
 namespace {
@@ -53,6 +55,12 @@ void run_redistribute(const RedistributeArguments& arguments, std::ostream& out)
     const Redistribution plan = redistribute(from, to, options);
     const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
     if (arguments.verify) check_redistribution(from, to, plan);
+    if (arguments.page_file) {
+      require_separate("-o", *arguments.page_file, arguments.cluster, "the cluster file");
+      OutputFiles files;
+      files.add(*arguments.page_file, {redistribution_html(from, to, plan, dtype)});
+      files.commit();
+    }
     const RedistributionReport report = {from,  to,       plan, options,         cluster,
                                          dtype, notation, rank, elapsed.count(), arguments.verify};
     out << (arguments.json || arguments.problems ? report_as_json(report, id) : report_as_text(report));

@@ -21,6 +21,7 @@ struct RedistributeArguments {
   std::optional<std::string> target;
   std::string notation = "native";
   std::optional<std::string> rank;
+  std::optional<std::string> page_file;
   bool verify = false;
   bool json = false;
 };

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "report/json_text.h"
+#include "shardplan/program/plan.h"
+
+namespace shardplan {
+
+// All of `plan_json` but its layouts and its communication step by step.
+Json totals_json(const Plan& plan, const Forecast& forecast);
+
+}  // namespace shardplan

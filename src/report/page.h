@@ -1,0 +1,14 @@
+#pragma once
+
+#include "report/json_text.h"
+#include "shardplan/layout/tensor_layout.h"
+
+namespace shardplan {
+
+// A page whose scripts draw the data. Users' names reach it only there, and so stay text.
+std::string page_of(const Json& data, std::initializer_list<std::string_view> scripts);
+
+// A layout's text, shape and picture.
+Json json_of(const TensorLayout& layout);
+
+}  // namespace shardplan
