@@ -141,6 +141,7 @@ void add_report(CLI::App& app, ReportArguments& arguments) {
   CLI::App& command = *app.add_subcommand("report", "Draw a plan as one HTML page that needs no network");
   add(command, "PLAN", "FILE", arguments.plan_file, "A plan file, from `plan -o`")->required();
   add(command, "-o,--output", "FILE", arguments.page_file, "The page to write")->required();
+  command.add_flag("--json", arguments.json, "Print one JSON object");
   command.footer(R"(Example:
   shardplan plan model.onnx --devices 8 -o model.plan && shardplan report model.plan -o model.html)");
   command.callback([&arguments] { report_command(arguments); });

@@ -1,15 +1,20 @@
 #include "report_command.h"
 
+#include <fmt/format.h>
+
 #include "cli/output_files.h"
 #include "cli/stored_plan.h"
+#include "report/json_text.h"
 #include "shardplan/report/html.h"
 
 namespace shardplan::cli {
 
 void report_command(const ReportArguments& arguments) {
+  const std::string page = plan_html(read_stored_plan(arguments.plan_file, arguments.page_file));
   OutputFiles files;
-  files.add(arguments.page_file, {plan_html(read_stored_plan(arguments.plan_file, arguments.page_file))});
+  files.add(arguments.page_file, {page});
   files.commit();
+  if (arguments.json) fmt::print("{}\n", text_of({{"file", arguments.page_file}, {"bytes", page.size()}}));
 }
 
 }  // namespace shardplan::cli

@@ -75,6 +75,23 @@ std::vector<Layer> layers_of(const Plan& plan, const Numbers& numbers, std::vect
   return layers;
 }
 
+// Joins the runs between layers, of which there may be one after each, and puts them before the last.
+std::vector<Layer> with_gaps_joined(std::vector<Layer> layers) {
+  std::vector<Layer> joined;
+  Layer between;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const bool is_last = i + 1 == layers.size();
+    if (layers[i].number < 0 && i > 0 && !is_last) {
+      std::ranges::move(layers[i].entries, std::back_inserter(between.entries));
+      continue;
+    }
+    joined.push_back(std::move(layers[i]));
+  }
+  if (!between.entries.empty())
+    joined.insert(joined.end() - (joined.back().number < 0 ? 1 : 0), std::move(between));
+  return joined;
+}
+
 // Equal for layers that differ only in names.
 std::string likeness_of(const Program& program, const Layer& layer) {
   std::string text;
@@ -98,7 +115,8 @@ std::array<std::vector<LayerGroup>, 3> layer_groups(const Plan& plan, const Fore
   std::array<std::vector<LayerGroup>, 3> groups;
   for (size_t pass = 0; pass < passes.size(); ++pass) {
     std::unordered_map<std::string, size_t> places;
-    for (Layer& layer : layers_of(plan, numbers, entries_of(plan, forecast, passes[pass]))) {
+    for (Layer& layer :
+         with_gaps_joined(layers_of(plan, numbers, entries_of(plan, forecast, passes[pass])))) {
       const size_t next = groups[pass].size();
       const size_t place =
           layer.number < 0 ? next : places.try_emplace(likeness_of(plan.program, layer), next).first->second;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kWidth = 440, kMargin = 12, kLine = 16, kFontSize = 11;
 constexpr double kLetter = 0.6 * kFontSize, kRight = kWidth - kMargin;
-constexpr size_t kMostRows = 8, kMostColumns = 8;
+constexpr size_t kMostRows = 12, kMostColumns = 8, kBeforeGap = 4;
 // Translucent, so that they suit a light page and a dark one.
 constexpr std::array kColours = {"#3b82f6", "#f59e0b", "#10b981", "#ec4899",
                                  "#8b5cf6", "#06b6d4", "#ef4444", "#84cc16"};
@@ -28,13 +28,18 @@ struct Band {
   double middle() const { return begin + size / 2; }
 };
 
-// A short block is drawn shorter, but with room for its label.
-std::vector<Band> bands_of(const Split& split, size_t most, double begin, double length) {
+// All the blocks, or else the first few, a gap and the last.
+std::vector<Range> shown_blocks(const Split& split, size_t most) {
   std::vector<Range> blocks = first_blocks(split, most);
-  if (blocks.size() > most) {
-    blocks.resize(most / 2);
-    blocks.insert(blocks.end(), {Range(), block_at(split, split.extent() - 1)});
-  }
+  if (blocks.size() <= most) return blocks;
+  blocks.resize(kBeforeGap + 2);
+  blocks[kBeforeGap] = {};
+  blocks.back() = block_at(split, split.extent() - 1);
+  return blocks;
+}
+
+// A short block is drawn shorter, but with room for its label.
+std::vector<Band> bands_of(const std::vector<Range>& blocks, double begin, double length) {
   const auto weight = [&](const Range& block) {
     return std::max(0.6, static_cast<double>(block.size()) / static_cast<double>(blocks[0].size()));
   };
@@ -137,15 +142,16 @@ class Drawing {
   void grid() {
     const auto [down, across] = sides_of(layout_);
     caption(down, across);
-    const Split none(1), &rows_split = down < 0 ? none : layout_.dims()[down],
-                         &columns_split = across < 0 ? none : layout_.dims()[across];
-    const auto row_count = static_cast<double>(first_blocks(rows_split, kMostRows - 1).size());
-    const double height = down < 0 ? 44 : std::max(84.0, 24 * row_count);
+    const auto split_of = [&](int dim) { return dim < 0 ? Split(1) : layout_.dims()[dim]; };
+    const std::vector<Range> row_blocks = shown_blocks(split_of(down), kMostRows);
+    const double height =
+        down < 0 ? 44 : std::clamp(24 * static_cast<double>(row_blocks.size()), 84.0, 228.0);
     const double top = y_ + (across < 0 ? 4 : kLine + 2);
-    const std::vector<Band> rows = bands_of(rows_split, kMostRows, top, height);
+    const std::vector<Band> rows = bands_of(row_blocks, top, height);
     const double left =
         kMargin + (down < 0 ? 0 : kLetter * static_cast<double>(label_of(rows.back().range).size() + 1));
-    const std::vector<Band> columns = bands_of(columns_split, kMostColumns, left, kRight - left);
+    const std::vector<Band> columns =
+        bands_of(shown_blocks(split_of(across), kMostColumns), left, kRight - left);
     add(R"(<g text-anchor="middle">)");
     if (across >= 0) ruler(columns);
     Shape index(layout_.shape().size());
@@ -157,7 +163,7 @@ class Drawing {
       for (const Band& column : columns) {
         if (across >= 0) index[across] = column.range.begin;
         if (row.is_gap() || column.is_gap()) {
-          text(column.middle(), row.middle(), row.is_gap() ? "⋮" : "⋯", kFaint);
+          text(column.middle(), row.middle(), !row.is_gap() ? "⋯" : column.is_gap() ? "⋱" : "⋮", kFaint);
         } else {
           cell(row, column, layout_.ranks_holding(index));
         }

@@ -159,7 +159,7 @@ class PageData {
     // Equal layers share a row.
     const Reason reason = reasons_.of(instruction);
     const BufferId input = instruction.inputs[0];
-    const std::string subject = graph_.describe(program_.buffers[input].tensor);
+    const std::string subject = reasons_.name_of_buffer(input);
     const std::string key = fmt::format("{} {} {} {} {}", name_of(kind), pass, operands_[input][1],
                                         operands_[instruction.outputs[0]][1],
                                         without_numbers(subject + reason.cause + reason.need));

@@ -76,6 +76,16 @@ Reason Reasons::of(const Instruction& instruction) const {
           devices_along(group_size(peers), peers, program_.mesh) + " send each other those before it runs."};
 }
 
+std::string Reasons::name_of_buffer(BufferId id) const {
+  const Tensor& tensor = graph_[program_.buffers[id].tensor];
+  if (tensor.internal && tensor.producer >= 0) {
+    const Op& op = graph_.ops()[graph_.nodes()[tensor.producer].op];
+    if (op.pass == Pass::kBackward && op.type.ends_with("Grad"))
+      return fmt::format("a gradient from '{}'", op.name);
+  }
+  return graph_.describe(program_.buffers[id].tensor);
+}
+
 const Op& Reasons::op_of(const Instruction& instruction) const {
   return graph_.ops()[graph_.nodes()[instruction.compute()->node].op];
 }

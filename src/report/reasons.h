@@ -22,6 +22,8 @@ class Reasons {
 
   // Of a move, or of a kernel that sends messages.
   Reason of(const Instruction& instruction) const;
+  // As the sentences call it.
+  std::string name_of_buffer(BufferId id) const;
 
  private:
   std::string cause_of(BufferId id) const;
@@ -31,7 +33,6 @@ class Reasons {
   std::string list_of(std::vector<BufferId> ids) const;
   const Op& op_of(const Instruction& instruction) const;
   std::string name_of_op(const Instruction& instruction) const;
-  std::string name_of_buffer(BufferId id) const { return graph_.describe(program_.buffers[id].tensor); }
   const TensorLayout& layout_of(BufferId id) const { return program_.buffers[id].layout; }
 
   const Graph& graph_;

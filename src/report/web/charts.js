@@ -244,26 +244,44 @@ function timelineLanes() {
   return [{name: "compute", bars: kernels}, ...linkLanes, {name: "exposed", bars: waits, marks: true}];
 }
 
+// Bars that touch are filled as one, since many that share a pixel would come out pale.
+function joined(bars) {
+  const runs = [];
+  for (const bar of bars) {
+    const run = runs.at(-1);
+    if (run?.colour === bar.colour && bar.from <= run.to + 1e-9 * duration) run.to = Math.max(run.to, bar.to);
+    else runs.push({...bar});
+  }
+  return runs;
+}
+
 // Calls `show` with the bar under the pointer or else the selected one, and labels wide bars by `labelOf`.
 function timelineChart(show, labelOf) {
-  const lanes = timelineLanes();
+  const lanes = timelineLanes().map(lane => ({...lane, runs: joined(lane.bars)}));
   const inOrder = lanes.slice(0, -1).flatMap(lane => lane.bars).sort((a, b) => a.from - b.from);
   let selected = null;
 
-  function paintLane(chart, {name, bars, marks}, y) {
+  function paintLane(chart, {name, bars, runs, marks}, y) {
     const {pen, width} = chart;
     const colours = new Map([...PASSES, "communication", "exposed", "card"].map(one => [one, colour(one)]));
     chart.write("faint", name, GUTTER - 8, y + LANE / 2, "right");
     chart.fill("page", GUTTER, y + 2, width, LANE - 4);
-    for (const bar of bars) {
-      if (bar.to < view.from || bar.from > view.to) continue;
-      const x = Math.max(GUTTER, chart.xOf(bar.from)), size = Math.min(width, chart.xOf(bar.to)) - x;
+    const placed = spans => spans.filter(bar => bar.to >= view.from && bar.from <= view.to).map(bar => {
+      const x = Math.max(GUTTER, chart.xOf(bar.from));
+      return {bar, x, size: Math.min(width, chart.xOf(bar.to)) - x};
+    });
+    for (const {bar, x, size} of placed(runs)) {
       pen.fillStyle = colours.get(bar.colour);
       // A wait that is thinner than a pixel still gets a short mark.
       if (marks && size < 1) pen.fillRect(x, y + LANE - 10, 1, 8);
       pen.fillRect(x, y + 2, size, LANE - 4);
-      if (size < 4) continue;
+    }
+    for (const {bar, x, size} of placed(bars)) {
+      if (size < 8) continue;
+      pen.fillStyle = colours.get(bar.colour);
+      pen.fillRect(x, y + 2, size, LANE - 4);
       pen.fillStyle = colours.get("card");
+      pen.fillRect(x - 0.5, y + 2, 1, LANE - 4);
       pen.fillRect(x + size - 0.5, y + 2, 1, LANE - 4);
       if (size < 36) continue;
       pen.save();

@@ -12,6 +12,7 @@ function opOf(row) {
 // A row of a layer is an op, or the index of the instruction that is a step.
 const isStep = row => typeof row === "number";
 const contentOf = row => isStep(row) ? data.instructions[row] : row;
+const operandsOf = content => [...content.in, ...content.out];
 const rowsOfPass = groups => groups.flat().flatMap(layer => layer.rows.map(row => ({layer, row})));
 
 // A table of columns {title, style}. The style is the classes of their cells.
@@ -45,7 +46,7 @@ dialog.addEventListener("mousedown", event => {
 // Draws a layout, and offers the others that the tensor takes.
 function showLayout(operand) {
   const [tensor, layout] = operand;
-  const used = data.instructions.flatMap(one => [...one.in, ...one.out].filter(([other]) => other === tensor));
+  const used = data.instructions.flatMap(operandsOf).filter(([other]) => other === tensor);
   const layouts = [...new Set([...used, operand].map(([, index]) => index))];
   const frame = el("div");
   const choose = chosen => {
@@ -130,7 +131,8 @@ function passView(groups, pass) {
   const all = rowsOfPass(groups).map(({row}) => row);
   const isShort = all.length <= 30 && groups.every(layers => layers.length === 1);
   const titleOf = (layers, index) => {
-    if (layers[0].number >= 0) return `Layer${layers.length > 1 ? "s" : ""} ${numberList(layers.map(one => one.number))}`;
+    const numbers = layers.map(layer => layer.number);
+    if (numbers[0] >= 0) return `Layer${layers.length > 1 ? "s" : ""} ${numberList(numbers)}`;
     if (groups.length === 1) return "All ops";
     return `${index === 0 ? "Before" : index === groups.length - 1 ? "After" : "Between"} the layers`;
   };
@@ -141,16 +143,17 @@ function passView(groups, pass) {
 // Each is its layouts and its bytes. Those that differ only in numbers share a row, if they fold.
 function tensorTable(tensors, folds) {
   const keyOf = ([operands]) => withoutNumbers(nameOf(operands[0])) + operands.map(operand => operand?.[1]);
-  const groups = folds && tensors.length > 40 ? groupBy(tensors, keyOf) : tensors.map(tensor => [tensor]);
-  const titles = tensors[0][0].length > 1 ? ["stored", "use", "grad", "state"] : [""];
-  return paged(groups, folds ? 40 : 10, shown => shown.map(([[operands, bytes], ...alike]) => el("div.row.tensor",
-    el("div.faint", typeOf(operands[0])),
-    el("div", el("span.operand", el("span.name", nameOf(operands[0])), alike.length > 0 && ` ×${alike.length + 1}`),
-      operands.map((operand, i) => operand && el("span.operand", el("span.faint", titles[i]), " ", chip(operand)))),
+  const groups = folds && tensors.length > 16 ? groupBy(tensors, keyOf) : tensors.map(tensor => [tensor]);
+  const titles = tensors[0][0].length > 1 ? ["stored", "use", "grad", "state"] : [];
+  const layoutView = (operand, i) => el("div", el("div.faint", titles[i]), operand ? chip(operand) : "none");
+  return paged(groups, folds ? 16 : 8, shown => shown.map(([[operands, bytes], ...alike]) => el("div.row.tensor",
+    el("div", el("span.name", nameOf(operands[0])), alike.length > 0 && ` ×${alike.length + 1}`,
+      el("div.faint", typeOf(operands[0]))),
+    el("div.layouts", operands.map(layoutView)),
     el("div.number", formatBytes(bytes)))));
 }
 
-const TENSOR_TABLES = [["Inputs", data.sources.inputs], ["Parameters", data.sources.parameters], ["Outputs", data.sources.outputs]];
+const TENSOR_TABLES = ["Inputs", "Parameters", "Outputs"].map(title => [title, data.sources[title.toLowerCase()]]);
 
 function foldedView() {
   const tables = TENSOR_TABLES.filter(([, tensors]) => tensors.length > 0).map(([title, tensors]) =>
@@ -166,19 +169,20 @@ const textOfOperands = operands =>
 function searchableRows() {
   return data.passes.flatMap((groups, pass) => rowsOfPass(groups).map(({layer, row}) => {
     const content = contentOf(row);
-    const place = [data.trains && PASSES[pass], layer.number >= 0 && `layer ${layer.number}`].filter(Boolean).join(", ");
+    const passName = data.trains ? PASSES[pass] : "";
+    const place = [passName, layer.number >= 0 && `layer ${layer.number}`].filter(Boolean).join(", ");
     const title = isStep(row) ? content.step : `${opOf(row).type} ${opOf(row).name}`;
-    return {row, place, text: `${title} ${textOfOperands([...content.in, ...content.out])} ${data.trains ? PASSES[pass] : ""}`.toLowerCase()};
+    return {row, place, text: `${title} ${textOfOperands(operandsOf(content))} ${passName}`.toLowerCase()};
   }));
 }
 
 // The tensors that have no row of their own, such as constants and values inside ops, each in its first layout.
 function otherOperands() {
   const first = new Map();
-  for (const operand of data.instructions.flatMap(one => [...one.in, ...one.out])) {
+  for (const operand of data.instructions.flatMap(operandsOf)) {
     if (!first.has(operand[0])) first.set(operand[0], operand);
   }
-  const listed = [...data.passes.flatMap(rowsOfPass).map(({row}) => contentOf(row)).flatMap(one => [...one.in, ...one.out]),
+  const listed = [...data.passes.flatMap(rowsOfPass).flatMap(({row}) => operandsOf(contentOf(row))),
     ...TENSOR_TABLES.flatMap(([, tensors]) => tensors.map(([operands]) => operands[0]))];
   for (const [tensor] of listed) first.delete(tensor);
   return [...first.values()];

@@ -16,21 +16,23 @@ const meter = (parts, whole) => el("div.meter", parts.map(([name, amount]) => {
   return part;
 }));
 const keyed = (name, ...words) => el("span.whole", painted(el("span.swatch"), name), words);
-const fitView = one => el(one.fits ? "span.good.whole" : "span.bad.whole", one.fits ? "fits" : "does not fit");
+const fitView = one => el(one.fits ? "span.good.fit" : "span.bad.fit", one.fits ? "fits" : "does not fit");
 const figure = text => el("b", text);
 
 function againstRecipes() {
   const [best] = totals.recipes.filter(recipe => recipe.fits).sort((a, b) => a.step_seconds - b.step_seconds);
   if (!best) return tile("against", "Against recipes", "none fits", "only this plan does");
-  return tile("against", "Against recipes", `${best.ratio.toFixed(2)}×`, `as fast as ${best.name}, the best that fits`);
+  return tile("against", "Against recipes", `${best.ratio.toFixed(2)}×`,
+    `as fast as ${best.name}, the best that fits`);
 }
 
 // The first is the plan itself.
 function comparison(id, title, alternatives, details) {
   const slowest = Math.max(...alternatives.map(one => one.step_seconds));
   const element = table(
-    [{title}, {title: "", style: ".wide"}, {title: "step time", style: ".number"}, {title: "ratio", style: ".number"},
-      {title: "peak memory", style: ".number"}, {title: ""}, ...details.map(key => ({title: key, style: ".optional"}))],
+    [{title}, {title: "", style: ".share.wide"}, {title: "step time", style: ".number"},
+      {title: "ratio", style: ".number"}, {title: "peak memory", style: ".number"}, {title: ""},
+      ...details.map(key => ({title: key, style: ".optional"}))],
     alternatives.map((one, index) => [
       el(details.length > 0 ? "span.whole" : "span.name", one.name),
       meter([[index === 0 ? "accent" : "temporaries", one.step_seconds]], slowest),
@@ -48,20 +50,22 @@ function verdictSection() {
   document.title = `${file} · shardplan`;
   const settings = [
     `${totals.mesh} (${countOf(totals.devices, "device")}, ${totals.cluster})`,
+    totals.for && `made for ${totals.for}`,
     totals.recipe && `recipe ${totals.recipe}`, totals.recompute && `recompute ${totals.recompute}`,
     totals.microbatches > 1 && `${totals.microbatches} microbatches`,
   ];
   return section("verdict",
     el("h1", el(fits ? "span.good" : "span.bad", fits ? "It fits" : "It does not fit"),
       `, and a step takes ${formatSeconds(totals.step_seconds)}`),
-    el("p.faint", data.trains ? "Training plan for " : "Plan for ", withAttributes(el("bdi", file), {title: data.origin}),
-      " on ", settings.filter(Boolean).join(" · ")),
+    el("p.faint", data.trains ? "Training plan for " : "Plan for ",
+      withAttributes(el("bdi", file), {title: data.origin}), " on ", settings.filter(Boolean).join(" · ")),
     el("dl.tiles",
       tile("step", "Step time", formatSeconds(totals.step_seconds),
         meter([["forward", totals.compute_seconds], ["exposed", exposed]], totals.step_seconds),
         `${formatSeconds(totals.compute_seconds)} compute, ${formatSeconds(exposed)} exposed`),
       tile("peak", "Peak memory", formatBytes(totals.peak_bytes),
-        meter(data.memory.kinds.map(kind => [kind, totals.memory[kind]]), Math.max(totals.memory_limit, totals.peak_bytes)),
+        meter(data.memory.kinds.map(kind => [kind, totals.memory[kind]]),
+          Math.max(totals.memory_limit, totals.peak_bytes)),
         `of ${formatBytes(totals.memory_limit)} per device`),
       tile("gap", "Gap", percent(totals.gap, 1), data.gap_text),
       recipes.length > 0 && againstRecipes(),
@@ -74,7 +78,8 @@ function verdictSection() {
     totals.assumptions.length > 0 && el("p.faint.assumed", `Assumed: ${totals.assumptions.join(", ")}.`));
 }
 
-const lastMicrobatch = () => totals.microbatches > 1 && ` It shows the last of ${totals.microbatches} microbatches, and the update.`;
+const lastMicrobatch = () =>
+  totals.microbatches > 1 && ` It shows the last of ${totals.microbatches} microbatches, and the update.`;
 const titleOf = instruction => "op" in instruction
   ? `${opOf(instruction).type} ${opOf(instruction).name}` : `${instruction.step} ${nameOf(instruction.in[0])}`;
 
@@ -85,12 +90,13 @@ function placeOf(instruction) {
 
 function liveAtPeak() {
   const {live, kinds} = data.memory;
-  const groups = groupBy(live, ([operand, kind, bytes]) => [withoutNumbers(nameOf(operand)), operand[1], kind, bytes].join())
-    .map(alike => ({operand: alike[0][0], kind: kinds[alike[0][1]], count: alike.length, bytes: alike.length * alike[0][2]}))
+  const keyOf = ([operand, kind, bytes]) => [withoutNumbers(nameOf(operand)), operand[1], kind, bytes].join();
+  const groups = groupBy(live, keyOf)
+    .map(({0: [operand, kind, bytes], length: count}) => ({operand, kind: kinds[kind], count, bytes: count * bytes}))
     .sort((a, b) => b.bytes - a.bytes);
   return withAttributes(paged(groups, 6, shown => table(
-    [{title: "tensor"}, {title: "type", style: ".optional"}, {title: "kind", style: ".optional"},
-      {title: "", style: ".wide"}, {title: "per device", style: ".number"}],
+    [{title: "tensor"}, {title: "type", style: ".optional.whole"}, {title: "kind", style: ".optional"},
+      {title: "", style: ".share"}, {title: "per device", style: ".number"}],
     shown.map(({operand, kind, count, bytes}) => [
       [operandView(operand), count > 1 && el("span.whole", `×${count}`)], el("span.faint", typeOf(operand)),
       keyed(kind, spaced(kind)), meter([[kind, bytes]], totals.peak_bytes), formatBytes(bytes),
@@ -106,7 +112,8 @@ function memorySection() {
       el("div", figure(formatBytes(totalAt(sample))), sample === peak && ", the peak,",
         ` at ${formatSeconds(timeOfSample(sample))}`,
         instruction && [", in ", el("span.name", titleOf(instruction)), placeOf(instruction)]),
-      el("div.legend", kinds.map((kind, i) => series[i].some(Boolean) && keyed(kind, `${spaced(kind)} `, figure(formatBytes(series[i][sample]))))));
+      el("div.legend", kinds.map((kind, i) =>
+        series[i].some(Boolean) && keyed(kind, `${spaced(kind)} `, figure(formatBytes(series[i][sample]))))));
   };
   show(peak);
   return section("memory", el("h2", "Memory over the step"),
@@ -153,7 +160,8 @@ function timelineSection(explain) {
   return section("timeline", el("h2", "Compute and communication"),
     el("p.faint", totals.communication_seconds > 0
       ? `Of ${formatSeconds(totals.communication_seconds)} of communication, ${formatSeconds(exposed)} is exposed: ` +
-        `compute waits for ${percent(exposed, totals.step_seconds)} of the step.` : "Nothing is sent.", lastMicrobatch()),
+        `compute waits for ${percent(exposed, totals.step_seconds)} of the step.`
+      : "Nothing is sent.", lastMicrobatch()),
     zoomTools(
       layer && button("One layer", () => showAround(...layer, 0.05)),
       longest && button("Longest wait", () => {
@@ -167,19 +175,23 @@ function timelineSection(explain) {
 }
 
 // Sets the names that a sentence quotes apart.
-const sentence = text => el("li", text.split(/(?<=^|[ (])'(.*?)'(?=$|[ ,.)])/s).map((part, i) => i % 2 ? el("code", part) : part));
+const withNames = text =>
+  text.split(/(?<=^|[ (])('.*?')(?=$|[ ,.)])/s).map((part, i) => i % 2 ? el("code", part) : part);
 
 function collectiveView(one, longest) {
   const step = data.instructions[one.first];
   return withAttributes(el("div.collective",
     el("div",
-      el("div", badgeOf(step), step.axes && ` over ${step.axes}`, " ", changeOf(step),
+      el("div", badgeOf(step), " of ", withNames(one.subject), step.axes && ` over ${step.axes}`),
+      el("div.change", el("span.operand", chip(step.in[0])), arrow(), el("span.operand", chip(step.out[0])),
         el("span.faint", typeOf(step.in[0]), data.trains && ` · ${PASSES[step.pass]}`)),
-      el("ul", sentence(one.cause), sentence(one.need), sentence(one.effect))),
+      el("ul", [one.cause, one.need, one.effect].map(text => el("li", withNames(text))))),
     el("div",
-      el("div", figure(formatSeconds(one.seconds)), el("span.faint", one.count > 1 && ` for ${one.count.toLocaleString("en")} like it`)),
+      el("div", figure(formatSeconds(one.seconds)),
+        el("span.faint", one.count > 1 && ` for all ${one.count.toLocaleString("en")}`)),
       meter([["exposed", one.exposed], ["communication", one.seconds - one.exposed]], longest),
-      el("div.faint", one.exposed > 0 ? `${formatSeconds(one.exposed)} exposed` : "all hidden", `, ${formatBytes(one.bytes)}`))),
+      el("div.faint", one.exposed > 0 ? `${formatSeconds(one.exposed)} exposed` : "all hidden",
+        `, ${formatBytes(one.bytes)}`))),
   {id: `collective-${one.first}`, tabindex: -1});
 }
 
@@ -200,10 +212,11 @@ function collectivesSection() {
     sortBy("exposed", data.collectives[index]);
     document.getElementById(`collective-${data.collectives[index].first}`).focus();
   };
-  const chooser = totals.recipe ? `follow the recipe ${totals.recipe}, or are the search's choice` : "are the search's choice";
+  const recipe = totals.recipe ? `follow the recipe ${totals.recipe}, or ` : "";
   const element = section("collectives", el("h2", "Costliest collectives"),
     data.collectives.length === 0 ? el("p.faint", "This plan has none.")
-      : [el("p.faint", `Those of equal layers are added up. Layouts that no pin fixes ${chooser}.`), el("div.tools", tabs), list]);
+      : [el("p.faint", `Those of equal layers are added up. Layouts that no pin fixes ${recipe}are the search's choice.`),
+        el("div.tools", tabs), list]);
   return {element, explain};
 }
 
@@ -223,5 +236,6 @@ function link(label) {
 const collectives = collectivesSection();
 document.body.append(
   el("nav", el("div", el("b", "shardplan"), ["Verdict", "Memory", "Timeline", "Collectives", "Layers"].map(link))),
-  el("main", verdictSection(), memorySection(), timelineSection(collectives.explain), collectives.element, layersSection()),
+  el("main",
+    verdictSection(), memorySection(), timelineSection(collectives.explain), collectives.element, layersSection()),
   dialog);
