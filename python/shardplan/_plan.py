@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shardplan import _core
@@ -31,8 +31,9 @@ class Run(dict[str, "NDArray[Any]"]):
 class Plan:
     """How every tensor of a graph is split. `plan` and `load` make one, and it never changes."""
 
-    def __init__(self, core: _core.Plan) -> None:
+    def __init__(self, core: _core.Plan, values: Callable[[], Mapping[str, ArrayLike]] | None = None) -> None:
         self._core = core
+        self._values = values or dict  # A module's weights and example inputs.
 
     @property
     def mesh(self) -> _core.Mesh:
@@ -88,6 +89,8 @@ class Plan:
         """
         from shardplan import _arrays
 
+        # A training step drops the weights that its loss does not depend on.
+        own = {name: value for name, value in self._values().items() if name in self.layouts}
         run = Run()
         (
             outputs,
@@ -97,7 +100,7 @@ class Plan:
             run.seconds,
             run.peak_bytes,
             run.received_bytes,
-        ) = self._core.run(_arrays.lend(inputs or {}), seed or 0, steps, verify)
+        ) = self._core.run(_arrays.lend({**own, **(inputs or {})}), seed or 0, steps, verify)
         for name, shape, dtype, output in outputs:
             run[name] = _arrays.adopt(shape, dtype, output)
         if run.seeded and seed is None:

@@ -88,10 +88,15 @@ def plan(
     `torch.nn.Module` with example inputs. The keywords are the flags of `shardplan plan`. `inputs` only sets
     named dimensions and the values that fix a shape. Raises `Failure` if no plan fits.
     """
+    values = None
     if _is_instance(model, "torch.nn", "Module"):
         from shardplan import pytorch
 
-        model = pytorch.to_onnx(model, example_inputs, example_kwargs=example_kwargs)  # type: ignore[arg-type]
+        traced = pytorch.for_planning(
+            model, example_inputs, example_kwargs, runs_examples=accumulate in (None, 1)
+        )
+        model, values = traced.graph, traced.values
+        freeze = [*(_names(freeze) or ()), *(traced.frozen if train else ())]
     elif example_inputs is not None or example_kwargs is not None:
         raise TypeError("example inputs are for a torch.nn.Module; other models take inputs= or dims=")
     flags = {
@@ -124,4 +129,4 @@ def plan(
 
         lent = _arrays.lend(inputs)
     given = {flag: value for flag, value in flags.items() if value is not None}
-    return Plan(_core.plan(*_file_of(model), given, lent))
+    return Plan(_core.plan(*_file_of(model), given, lent), values)

@@ -5,24 +5,27 @@ it does not matter which device holds it.
 """
 
 import contextlib
+import copy
 import logging
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 
 import onnx_ir as ir
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from shardplan._core import Error
+from shardplan._repeats import Marker, expand, repeated_layers
 
 Tensors = dict[str, torch.Tensor]
 Forward = Callable[[Tensors], Tensors]
 DimNames = Mapping[str, Mapping[int, str]]
 
 
-class TraceError(ValueError):
+class TraceError(Error):
     """A model that cannot be turned into a graph."""
 
 
@@ -56,6 +59,22 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
         for table, entries in zip(tables, before, strict=True):
             table.clear()
             table.update(entries)
+
+
+@contextlib.contextmanager
+def traceable(module: torch.nn.Module) -> Iterator[None]:
+    """Evaluation mode, with the forms of transformers' layers whose control flow does not depend on data."""
+    configs: dict[int, object] = {}
+    with evaluating(module):
+        for fields in (vars(part) for part in module.modules() if "transformers." in type(part).__module__):
+            if fields.get("rope_type") == "dynamic":
+                fields["rope_type"] = "default"
+                warnings.warn("dynamic rotary scaling is left out; it starts past max_position_embeddings")
+            if "has_gate" in fields and hasattr(fields.get("config"), "_experts_implementation"):
+                config = configs.setdefault(id(fields["config"]), copy.copy(fields["config"]))
+                vars(config)["_experts_implementation_internal"] = "batched_mm"
+                fields["config"] = config
+        yield
 
 
 def without_values(tensors: Tensors) -> Tensors:
@@ -138,8 +157,13 @@ def name_dims(graph: ir.Graph, dims: DimNames) -> None:
     graph.metadata_props.clear()
 
 
-def trace(module: torch.nn.Module, function: Forward, sources: Tensors, dims: DimNames) -> ir.Model:
-    """The graph of `function`, whose inputs are `sources`: the module's inputs and its state."""
+def trace(
+    module: torch.nn.Module, function: Forward, sources: Tensors, dims: DimNames, limits: Mapping[str, int]
+) -> ir.Model:
+    """The graph of `function`, whose inputs are `sources`: the module's inputs and its state.
+
+    The graph holds for any sizes of the named dimensions, up to their `limits`.
+    """
     outputs: list[str] = []
 
     def positional(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -150,18 +174,30 @@ def trace(module: torch.nn.Module, function: Forward, sources: Tensors, dims: Di
         # An output needs a value of its own to carry its name, even if it is an input or another output.
         return tuple(result.clone() for result in results.values())
 
-    flat = Flat(module, positional)
     # A named Dim makes the exporter refuse a graph that holds for some sizes only.
-    symbols = {name: torch.export.Dim(name) for axes in dims.values() for name in axes.values()}
+    names = {name for axes in dims.values() for name in axes.values()}
+    symbols = {name: torch.export.Dim(name, min=2, max=limits.get(name)) for name in names}
     shapes = tuple({axis: symbols[dim] for axis, dim in dims.get(name, {}).items()} for name in sources)
-    try:
-        with quietly(), evaluating(flat), torch.device("cpu"), shape_config.patch(backed_size_oblivious=True):
+
+    def export(layers: list[tuple[torch.nn.Module, int, Hashable]]) -> ir.Model:
+        flat, marker = Flat(module, positional), Marker()
+        with quietly(), evaluating(flat), torch.device("cpu"):
+            for layer in layers:
+                marker.install(*layer)
             examples = tuple(without_values(sources).values())
             exported = torch.export.export(flat, examples, dynamic_shapes=(shapes,), strict=False)
             program = torch.onnx.export(exported, verbose=False)
-    except Exception as error:
-        raise trace_error(module, error) from error
-    assert program is not None
-    name_ends(program.model.graph, list(sources), outputs)
-    name_dims(program.model.graph, dims)
-    return program.model
+        assert program is not None
+        expand(program.model)
+        name_ends(program.model.graph, list(sources), outputs)
+        name_dims(program.model.graph, dims)
+        return program.model
+
+    with traceable(module):
+        if layers := list(repeated_layers(module)):
+            with contextlib.suppress(Exception):
+                return export(layers)
+        try:
+            return export([])
+        except Exception as error:
+            raise trace_error(module, error) from error

@@ -2,9 +2,12 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 import torch
+from numpy.typing import NDArray
+from onnx_ir.tensor_adapters import from_torch_dtype
 from torch._subclasses.fake_tensor import is_fake
 
 from shardplan._tracing import Tensors, state_of
@@ -21,14 +24,11 @@ def has_values(tensor: torch.Tensor) -> bool:
     return not tensor.is_meta and not is_fake(tensor)
 
 
-def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+def array_of(tensor: torch.Tensor) -> NDArray[Any]:
     """Shares the tensor's memory if that is contiguous and on the CPU."""
-    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
-
-
-def _inline(value: ir.Value, tensor: torch.Tensor) -> ir.Tensor:
-    assert value.dtype is not None and value.shape is not None
-    return ir.Tensor(bytes_of(tensor).numpy().view(value.dtype.numpy()).reshape(value.shape.numpy()))
+    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    stored = real.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return stored.view(from_torch_dtype(real.dtype).numpy()).reshape(real.shape)
 
 
 def _external(value: ir.Value, file: str, offset: int) -> ir.ExternalTensor:
@@ -53,7 +53,7 @@ def bind_state(model: ir.Model, module: torch.nn.Module) -> Tensors:
             continue
         tensor = state[name]
         if name not in saved and has_values(tensor) and tensor.nbytes <= LARGEST_INLINE_BYTES:
-            value.const_value = _inline(value, tensor)
+            value.const_value = ir.Tensor(array_of(tensor))
         else:
             value.const_value = _external(value, NO_FILE, 0)
             left_out[name] = tensor
@@ -73,7 +73,7 @@ def write_weights(model: ir.Model, weights: Tensors, path: Path) -> None:
             stored = _external(value, path.name, file.tell())
             stored.doc_string = value.const_value.doc_string
             value.const_value = stored
-            file.write(bytes_of(tensor).numpy().data)
+            file.write(array_of(tensor).reshape(-1).view("uint8").data)
 
 
 def serialize(model: ir.Model) -> bytes:

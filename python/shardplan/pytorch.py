@@ -1,5 +1,6 @@
 """Plans a `torch.nn.Module` from example inputs, or saves it as a graph for the command."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,10 +8,11 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+from numpy.typing import NDArray
 
 from shardplan._nesting import Call, named_results
 from shardplan._tracing import DimNames, Tensors, TraceError, state_of, trace
-from shardplan._weights import bind_state, has_values, serialize, write_weights
+from shardplan._weights import array_of, bind_state, has_values, serialize, write_weights
 
 __all__ = ["TraceError", "save", "to_onnx"]
 
@@ -49,8 +51,34 @@ def _trace(module: torch.nn.Module, call: Call, named_dims: DimNames | None) -> 
 
     sources = {graph_names[name]: tensor for name, tensor in inputs.items()} | state
     dims = {graph_names[name]: axes for name, axes in (named_dims or {}).items()}
-    model = trace(module, forward, sources, dims)
+    model = trace(module, forward, sources, dims, {})
     return model, bind_state(model, module)
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """What `shardplan.plan` needs of a module."""
+
+    graph: bytes
+    frozen: list[str]
+    tensors: Tensors
+
+    def values(self) -> dict[str, NDArray[Any]]:
+        """As they are now, so a run sees weights that were loaded or trained in place since planning."""
+        return {name: array_of(tensor) for name, tensor in self.tensors.items() if has_values(tensor)}
+
+
+def for_planning(
+    module: Any, example_inputs: Any, example_kwargs: Mapping[str, Any] | None, *, runs_examples: bool
+) -> Traced:
+    call = _call_of(module, example_inputs, example_kwargs)
+    model, weights = _trace(module, call, None)
+    examples = {
+        str(value.name): tensor
+        for value, tensor in zip(model.graph.inputs, call.tensors().values(), strict=False)
+    }
+    frozen = [name for name, parameter in module.named_parameters() if not parameter.requires_grad]
+    return Traced(serialize(model), frozen, weights | (examples if runs_examples else {}))
 
 
 def to_onnx(

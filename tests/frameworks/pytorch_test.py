@@ -1,0 +1,160 @@
+"""Plans of PyTorch modules, against PyTorch's own results."""
+
+import collections
+import inspect
+
+import numpy as np
+import onnx
+import pytest
+import shardplan
+import torch
+from shardplan import pytorch
+from torch import nn
+
+Pair = collections.namedtuple("Pair", ["low", "high"])
+
+
+class Tricky(nn.Module):
+    """Has all that an exporter would fold, merge, rename or train by mistake."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(12, 8)
+        self.norms = nn.ModuleList(nn.LayerNorm(8) for _ in range(2))
+        self.frozen = nn.Linear(8, 8, bias=False).requires_grad_(False)
+        self.drop = nn.Dropout(0.5)
+        self.head = nn.Linear(8, 12, bias=False)
+        self.head.weight = self.embed.weight
+        self.unused = nn.Parameter(torch.ones(3), requires_grad=False)
+        self.register_buffer("table", torch.linspace(1, 2, 8), persistent=False)
+        self.register_buffer("shift", torch.linspace(0, 1, 8))
+        self.plain = torch.linspace(2, 3, 8)
+
+    def forward(self, ids):
+        x = self.norms[0](self.embed(ids)) * self.table + self.shift
+        return self.head(self.norms[1](self.drop(self.frozen(x) * self.plain)))
+
+
+class Apply(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.forward = forward
+
+
+IDS = torch.arange(12).reshape(4, 3)
+
+
+def assert_close(array, tensor, tolerance=1e-5):
+    np.testing.assert_allclose(array.astype(np.float32), tensor.detach().float(), tolerance, tolerance)
+
+
+def test_a_module_runs_with_its_own_weights_and_is_left_as_it_was():
+    module = Tricky()
+    module.norms[0].eval()
+    modes, weight = [part.training for part in module.modules()], module.embed.weight
+    plan = shardplan.plan(module, IDS, mesh="x=4", pins={"embed.weight": "[x,-]", "ids": "[x,-]"})
+    assert [part.training for part in module.modules()] == modes
+    assert module.embed.weight is weight and module.head.weight is weight
+    assert_close(plan.run(verify=True)["output"], module.eval()(IDS))
+    with torch.no_grad():
+        weight.mul_(2)
+    assert_close(plan.run({"ids": IDS.flip(0).numpy()})["output"], module(IDS.flip(0)))
+
+
+def test_a_training_step_changes_what_pytorch_would():
+    module = Tricky().eval()
+    plan = shardplan.plan(
+        module, IDS, devices=2, train=True, loss="cross-entropy", optimizer="sgd", learning_rate=0.5
+    )
+    run = plan.run({"target": IDS.numpy()}, verify=True)
+    loss = nn.functional.cross_entropy(module(IDS).flatten(0, 1), IDS.flatten())
+    loss.backward()
+    trained = {name: each for name, each in module.named_parameters() if each.grad is not None}
+    assert run.losses[0] == pytest.approx(loss.item(), rel=1e-5)
+    assert {name.removesuffix(":grad") for name in plan.layouts if name.endswith(":grad")} == set(trained)
+    for name, each in trained.items():
+        assert_close(run[f"{name}:next"], each - 0.5 * each.grad)
+
+
+def test_parameters_on_the_meta_device_keep_their_names_and_shapes():
+    with torch.device("meta"):
+        module = Tricky()
+        graph = pytorch.to_onnx(module, torch.zeros(4, 3, dtype=torch.int64))
+    weights = [each for each in onnx.load_from_string(graph).graph.initializer if not each.doc_string]
+    shapes = {name: list(each.shape) for name, each in module.named_parameters()}
+    assert {each.name: list(each.dims) for each in weights} == shapes
+    assert module.embed.weight.is_meta
+    plan = shardplan.plan(graph, devices=2)
+    assert set(shapes) <= set(plan.layouts)
+    with pytest.raises(shardplan.Error, match="weights-were-not-exported"):
+        plan.run({"ids": IDS.numpy()})
+
+
+def test_a_model_beyond_any_memory_is_planned():
+    module = nn.Linear(1 << 18, 1 << 18, bias=False, device="meta", dtype=torch.bfloat16)
+    plan = shardplan.plan(module, torch.empty(2, 1 << 18, dtype=torch.bfloat16), devices=8)
+    assert "bfloat16[262144,262144]" in plan.text()
+
+
+def test_inputs_and_outputs_are_named_after_their_places():
+    def forward(pair, extra, *more, scale=1.0, mul=None):
+        total = (pair[0] - pair[1]) * extra["a"] * more[0] * scale + mul
+        return {"pair": Pair(total, [total, pair[0]]), "mul": total * 2, "note": None}
+
+    a, b, c, d, e = torch.rand(5, 4)
+    args, kwargs = ((a, b), {"a": c}, d), {"scale": 3.0, "mul": e}
+    plan = shardplan.plan(Apply(forward), args, example_kwargs=kwargs, devices=2)
+    assert {"pair.0", "pair.1", "extra.a", "more.0", "mul"} <= set(plan.layouts)
+    total = (a - b) * c * d * 3 + e
+    wanted = {"pair.low": total, "pair.high.0": total, "pair.high.1": a, "output.mul": total * 2}
+    run = plan.run()
+    assert list(run) == list(wanted)
+    for name, tensor in wanted.items():
+        assert_close(run[name], tensor)
+
+
+def test_bfloat16_weights_are_lent_and_not_copied():
+    module, x = nn.Linear(8, 4).bfloat16(), torch.rand(2, 8).bfloat16()
+    lent = pytorch.for_planning(module, {"input": x}, None, runs_examples=True).values()
+    assert lent["weight"].ctypes.data == module.weight.data_ptr()
+    output = shardplan.plan(module, {"input": x}, devices=2).run()["output"]
+    assert output.dtype.name == "bfloat16"
+    assert_close(output, module(x), 2e-2)
+
+
+def test_a_saved_module_runs_at_other_sizes(command, tmp_path):
+    module = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4))
+    x = torch.rand(6, 2, 5, 5)
+    module(x)
+    pytorch.save(module, x[:2], tmp_path / "m.onnx", named_dims={"input": {0: "batch"}})
+    np.save(tmp_path / "x.npy", x.numpy())
+    command("run", "m.onnx", "--devices", 2, "--input", "input=x.npy", "--output-dir", ".", cwd=tmp_path)
+    assert_close(np.load(tmp_path / "output.npy"), module.eval()(x))
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x + 1 if x.sum() > 0 else x
+
+
+@pytest.mark.parametrize(
+    ("module", "inputs", "cause"),
+    [
+        (Branching(), torch.ones(2), rf"values in a tensor.*:{inspect.getsourcelines(Branching)[1] + 2}\)"),
+        (nn.Linear(3, 3), torch.ones(2, 4), r"cannot export Linear: .*\b4\b"),
+        (nn.Linear(3, 3), {"y": torch.ones(3)}, "do not suit Linear.forward"),
+        (nn.Linear(3, 3), np.ones(3), "no torch.Tensor"),
+        (nn.LazyLinear(3), torch.ones(3), "'weight' has no shape yet"),
+        (Apply(lambda x: None), torch.ones(3), "result holds no tensor"),
+    ],
+)
+def test_what_cannot_be_exported_is_named(module, inputs, cause):
+    with pytest.raises(pytorch.TraceError, match=cause):
+        shardplan.plan(module, inputs, devices=2)
+    assert module.training
+
+
+def test_a_dimension_that_steers_the_code_cannot_stay_open():
+    module = Apply(lambda x: x + 1 if x.shape[0] > 8 else x * 2)
+    with pytest.raises(pytorch.TraceError, match="batch"):
+        pytorch.to_onnx(module, torch.ones(4), named_dims={"x": {0: "batch"}})
