@@ -157,6 +157,15 @@ def name_dims(graph: ir.Graph, dims: DimNames) -> None:
     graph.metadata_props.clear()
 
 
+def equate_dims(tensors: Tensors, dims: DimNames) -> None:
+    """The exporter gives each axis a symbol of its own, so layers with equal caches would seem to differ."""
+    sizes: dict[str, int] = {}
+    for name, axes in dims.items():
+        for axis, dim in axes.items():
+            size = tensors[name].shape[axis]
+            torch._check(size == sizes.setdefault(dim, size))
+
+
 def trace(
     module: torch.nn.Module, function: Forward, sources: Tensors, dims: DimNames, limits: Mapping[str, int]
 ) -> ir.Model:
@@ -167,7 +176,9 @@ def trace(
     outputs: list[str] = []
 
     def positional(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        results = function(dict(zip(sources, tensors, strict=True)))
+        named = dict(zip(sources, tensors, strict=True))
+        equate_dims(named, dims)
+        results = function(named)
         if not results:
             raise TypeError("its result holds no tensor, in itself or in tuples, lists, dicts or dataclasses")
         outputs[:] = results
