@@ -70,10 +70,12 @@ def _model_class(config: hf.PreTrainedConfig, decoding: bool) -> Any:
 def build(config: hf.PreTrainedConfig, decoding: bool, dtype: torch.dtype | None) -> hf.PreTrainedModel:
     """Its weights are on the meta device. The tables that no checkpoint holds have their values."""
     model_class = _model_class(config, decoding)
+    # The exporter's form of fused attention scales the keys, which would store them once for each query head.
+    options = {"dtype": dtype or config.dtype, "attn_implementation": "eager" if decoding else None}
     try:
         with quietly():
             with torch.device("meta"):
-                model: hf.PreTrainedModel = model_class._from_config(config, dtype=dtype or config.dtype)
+                model: hf.PreTrainedModel = model_class._from_config(config, **options)
             for name, table in list(model.named_non_persistent_buffers()):
                 owner, _, own_name = name.rpartition(".")
                 setattr(model.get_submodule(owner), own_name, torch.zeros_like(table, device="cpu"))

@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from shardplan._nesting import named_results
-from shardplan._tracing import Tensors, TraceError, quietly, state_of, trace, trace_error, traceable
+from shardplan._tracing import Tensors, TraceError, evaluating, quietly, state_of, trace, trace_error, traceable
 
 # The sizes that open dimensions have while tracing. They differ, so that none is taken for another.
 EXAMPLE_SIZES = {"batch": 3, "sequence": 5, "past": 7, "decoder_sequence": 7}
@@ -53,7 +53,7 @@ def _cache_after_a_token(model: hf.PreTrainedModel) -> list[Any]:
     if not model.can_generate() or model.config.is_encoder_decoder or model.main_input_name != "input_ids":
         raise TraceError(f"decoding needs a decoder-only language model, and {name} is not one")
     try:
-        with quietly(), FakeTensorMode(allow_non_fake_inputs=True):
+        with quietly(), evaluating(model), FakeTensorMode(allow_non_fake_inputs=True):
             state = {key: torch.empty_like(each, device="cpu") for key, each in state_of(model).items()}
             arguments = {"input_ids": torch.zeros(1, 1, dtype=torch.int64), "use_cache": True}
             result = torch.func.functional_call(model, state, (), arguments | {"return_dict": True})

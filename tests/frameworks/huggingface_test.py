@@ -24,7 +24,8 @@ LLAMA = TINY | {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
 def with_weights(auto_class, config):
     """No two weights are alike, so a layer that took another's would show."""
     torch.manual_seed(0)
-    model = auto_class.from_config(hf.AutoConfig.for_model(**config)).eval().requires_grad_(False)
+    model = auto_class.from_config(hf.AutoConfig.for_model(**config), attn_implementation="eager")
+    model.eval().requires_grad_(False)
     for parameter in model.parameters():
         parameter.add_(torch.randn_like(parameter) / 10)
     return model
