@@ -13,7 +13,16 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from shardplan._nesting import named_results
-from shardplan._tracing import Tensors, TraceError, evaluating, quietly, state_of, trace, trace_error, traceable
+from shardplan._tracing import (
+    Tensors,
+    TraceError,
+    evaluating,
+    quietly,
+    state_of,
+    trace,
+    trace_error,
+    traceable,
+)
 
 # The sizes that open dimensions have while tracing. They differ, so that none is taken for another.
 EXAMPLE_SIZES = {"batch": 3, "sequence": 5, "past": 7, "decoder_sequence": 7}

@@ -73,7 +73,7 @@ def test_a_training_step_changes_what_pytorch_would():
     assert run.losses[0] == pytest.approx(loss.item(), rel=1e-5)
     assert {name.removesuffix(":grad") for name in plan.layouts if name.endswith(":grad")} == set(trained)
     for name, each in trained.items():
-        assert_close(run[f"{name}:next"], each - 0.5 * each.grad)
+        assert_close(run[name], each - 0.5 * each.grad)
 
 
 def test_parameters_on_the_meta_device_keep_their_names_and_shapes():
