@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from shardplan import Error, Plan
+from shardplan import Error
+from shardplan._exports import Source, read_export
 
 _SECTIONS = ("inputs", "parameters", "optimizer_state", "outputs", "compute", "gradients", "intermediates")
 
@@ -38,30 +36,14 @@ class Shardings:
         return self.meshes[0]
 
 
-def _read(source: Plan | Mapping[str, Any] | str | os.PathLike[str]) -> Mapping[str, Any]:
-    if isinstance(source, Plan):
-        source = source.export("jax")
-    try:
-        export = source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
-    except ValueError as error:
-        raise Error(f"{source} is not JSON; make it with `shardplan export --to jax`") from error
-    if not isinstance(export, Mapping) or export.get("format") != "shardplan-jax":
-        raise Error("this is not an export for JAX; make one with `shardplan export --to jax`")
-    if export["version"] != 1:
-        raise Error(f"the export has version {export['version']}, and this shardplan reads version 1")
-    return export
-
-
 def _spec(entries: list[str | list[str] | None]) -> PartitionSpec:
     axes = [tuple(entry) if isinstance(entry, list) else entry for entry in entries]
     return PartitionSpec(*axes)  # type: ignore[no-untyped-call]
 
 
-def shardings(
-    source: Plan | Mapping[str, Any] | str | os.PathLike[str], devices: Sequence[Any] | None = None
-) -> Shardings:
+def shardings(source: Source, devices: Sequence[Any] | None = None) -> Shardings:
     """Takes a plan, or its export as a dict or a path. Rank r is `devices[r]`, by default of `jax.devices()`."""
-    export = _read(source)
+    export = read_export(source, "jax", "JAX")
     devices = jax.devices() if devices is None else devices
     ranks = export["ranks"] or range(np.prod(export["meshes"][0]["axis_sizes"]))
     if max(ranks) >= len(devices):

@@ -98,6 +98,7 @@ class Exporter {
     for (const ModuleCall& call : calls_) {
       modules.push_back({{"weight", call.weight->name},
                          {"kind", call.kind},
+                         {"keeps_compute", call.is_kept},
                          {"compute", json_of(call.compute)},
                          {"input", call.input ? json_of(*call.input) : Json()},
                          {"output", call.output ? json_of(*call.output) : Json()}});
@@ -141,10 +142,6 @@ class Exporter {
       not_carried_.push_back(fmt::format("{} {}: {}", why.first, some_of(names), why.second));
     if (plan_.program.mesh.size() > 1 && !contents_.intermediates.empty())
       not_carried_.emplace_back("the layouts of activations between modules");
-    const auto is_moved = [&](const auto& entry) { return *entry.second != *stored_.at(entry.first); };
-    if (plan_.graph.is_training_step() && std::ranges::any_of(compute_, is_moved))
-      not_carried_.emplace_back(
-          "which gathered weights are freed between the passes: autograd keeps them all");
     std::ranges::move(decisions_beyond_layouts(plan_), std::back_inserter(not_carried_));
   }
 

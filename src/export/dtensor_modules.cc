@@ -74,8 +74,12 @@ class Finder {
     }
     for (const Instruction& instruction : plan.program.instructions) {
       const Compute* compute = instruction.compute();
-      if (compute == nullptr || plan.graph.pass_of(node_of(*compute)) != Pass::kForward) continue;
-      computes_.push_back(compute);
+      if (compute == nullptr) continue;
+      if (plan.graph.pass_of(node_of(*compute)) != Pass::kForward) {
+        read_later_.insert(instruction.inputs.begin(), instruction.inputs.end());
+        continue;
+      }
+      forward_.push_back(&instruction);
       const std::vector<TensorId>& inputs = node_of(*compute).inputs;
       for (size_t i = 0; i < inputs.size(); ++i) first_reads_.try_emplace(inputs[i], compute, i);
     }
@@ -83,7 +87,8 @@ class Finder {
 
   std::vector<ModuleCall> run() {
     std::vector<ModuleCall> calls;
-    for (const Compute* compute : computes_) {
+    for (const Instruction* instruction : forward_) {
+      const Compute* compute = instruction->compute();
       const Node& node = node_of(*compute);
       const int at = weight_among(plan_.graph, node);
       if (at < 0) continue;
@@ -97,7 +102,8 @@ class Finder {
           {&plan_.graph[weight], kind_of(node), *used,
            carry(plan_.imported, compute->sharding.inputs[1 - at], plan_.origins[node.inputs[1 - at]],
                  written.inputs[1 - weight_among(plan_.imported, written)]),
-           carry(plan_.imported, taken_as(made), plan_.origins[made], written.outputs[0])});
+           carry(plan_.imported, taken_as(made), plan_.origins[made], written.outputs[0]),
+           read_later_.contains(instruction->inputs[at])});
     }
     return calls;
   }
@@ -117,7 +123,8 @@ class Finder {
 
   const Plan& plan_;
   std::map<std::pair<TensorId, std::string_view>, const Node*> written_;  // By imported weight and kind.
-  std::vector<const Compute*> computes_;
+  std::vector<const Instruction*> forward_;
+  std::set<BufferId> read_later_;
   std::map<TensorId, std::pair<const Compute*, size_t>> first_reads_;
 };
 

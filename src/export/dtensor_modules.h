@@ -12,6 +12,8 @@ struct ModuleCall {
   // In the shapes of the model as it was written, where rewrites have left a way back to those.
   std::optional<TensorLayout> input;
   std::optional<TensorLayout> output;  // As its first reader takes it.
+  // The compute copy lives on into the backward pass.
+  bool is_kept = false;
 };
 
 // The first call of each kind with each weight, in the order of the forward pass.

@@ -54,6 +54,7 @@ class Catalog {
   const Factorings& factorings() const { return *factorings_; }
   const Mesh& mesh() const { return mesh_; }
   const Cluster& cluster() const { return cluster_; }
+  std::optional<Target> target() const { return target_; }
 
   LayoutId id_of(const TensorLayout& layout);
   const TensorLayout& layout(LayoutId id) const { return *layouts_[id]; }

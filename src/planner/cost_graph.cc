@@ -100,7 +100,7 @@ CostGraph::CostGraph(Catalog& catalog, const Pins& pins, const Flow& flow, Setti
 }
 
 std::optional<CostGraph::Station> CostGraph::dictated(const Copy& copy) const {
-  if (copy.replaces >= 0) return stations_[copy.replaces];
+  if (copy.lies_as >= 0) return stations_[copy.lies_as];
   return copy.node >= 0 ? std::optional(Station{node_for(copy.node), copy.port}) : std::nullopt;
 }
 
@@ -109,7 +109,7 @@ CostGraph::Station CostGraph::station_for(const Copy& copy) {
   // A weight that stays gathered through the step is too large to leave out of any count.
   const bool is_kept_weight = copy.stage == Stage::kKept && graph[copy.tensor].role == Role::kParameter;
   const bool may_alias =
-      is_kept_weight || (settings_.with_memory && copy.source >= 0 && copy.replaces < 0 &&
+      is_kept_weight || (settings_.with_memory && copy.source >= 0 && copy.lies_as < 0 &&
                          graph.pass_of(graph.nodes()[copy.first_for.node]) != Pass::kUpdate);
   if (const auto given = dictated(copy); given && !may_alias) return *given;
   const auto [node, index] = copy.first_for;

@@ -157,13 +157,25 @@ class Tracer {
     return copy;
   }
 
+  // PyTorch keeps a parameter's gradient and optimizer state as it stores the parameter. This is that copy,
+  // or else -1.
+  int leader_of(TensorId id) const {
+    const TensorId parameter = graph_[id].parameter;
+    const bool follows =
+        catalog_.target() == Target::kDTensor && parameter >= 0 && !pins_.tensors.contains(id);
+    return follows ? flow_.homes[parameter] : -1;
+  }
+
   void store(TensorId id) {
     const Operand use = tensors_[id].first_read;
     const Role role = graph_[id].role;
     Ports wanted = tensors_[id].wanted();
     Copy copy{id, pinned(pins_.tensors, id), Stage::kHome, use};
     const bool is_state = role == Role::kOptimizerState || role == Role::kMasterWeights;
-    if (copy.port == nullptr && is_state && wanted.size() == 1 && union_of(wanted) == wanted[0]->distinct) {
+    if (copy.lies_as = leader_of(id); copy.lies_as >= 0) {
+      copy.port = flow_.copies[copy.lies_as].port;
+    } else if (copy.port == nullptr && is_state && wanted.size() == 1 &&
+               union_of(wanted) == wanted[0]->distinct) {
       // Only its update touches it, so it can do no better than to lie as that takes it.
       copy.port = flow_.candidates[use.node]->inputs[use.index];
       copy.node = use.node;
@@ -207,6 +219,12 @@ class Tracer {
                         flow_.candidates[use.node]->inputs[use.index], Stage::kRead, use);
   }
 
+  int settle_as(int made, int other) {
+    const int home = redistribute(made, flow_.copies[other].port, Stage::kHome, flow_.copies[made].first_for);
+    flow_.copies[home].lies_as = other;
+    return home;
+  }
+
   // Takes a new tensor to its pin, or to where the source that it replaces is stored. An output must at least
   // have its reductions finished.
   int settle(int made) {
@@ -214,12 +232,10 @@ class Tracer {
     const Tensor& tensor = graph_[copy.tensor];
     if (tensor.replaces >= 0) {
       const int old = flow_.homes[tensor.replaces];
-      const int home = redistribute(made, flow_.copies[old].port, Stage::kHome, copy.first_for);
-      flow_.copies[home].replaces = old;
       flow_.copies[old].last = std::max(flow_.copies[old].last, copy.born);
-
-      return home;
+      return settle_as(made, old);
     }
+    if (const int leader = leader_of(copy.tensor); leader >= 0) return settle_as(made, leader);
     const Port* target = pinned(pins_.tensors, copy.tensor);
     const bool is_gradient = tensor.parameter >= 0;
     if (target == nullptr && tensors_[copy.tensor].is_output &&

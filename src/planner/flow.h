@@ -28,10 +28,10 @@ struct Copy {
   Stage stage;
   Operand first_for;  // The use that brings it about.
   int source = -1;    // The copy that it is made from.
-  // Its layout is set by this node's choice of candidate, or is that of the copy which it replaces. Otherwise
-  // it has a choice of its own.
+  // Its layout is set by this node's choice of candidate, or is that of another copy, such as the one that it
+  // replaces. Otherwise it has a choice of its own.
   int node = -1;
-  int replaces = -1;
+  int lies_as = -1;
   // The events from which and up to which it lives. Sources are there before the first, at -1.
   int born = -1;
   int last = -1;

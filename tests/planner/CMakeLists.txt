@@ -3,3 +3,4 @@ shardplan_test(planner
           strategy_test.cc traffic_test.cc training_search_test.cc
   LIBRARIES ${WHOLE_PIPELINE} ZLIB::ZLIB)
 shardplan_test(training SOURCES training_test.cc LIBRARIES ${WHOLE_PIPELINE} ZLIB::ZLIB)
+shardplan_test(targets SOURCES targets_test.cc LIBRARIES ${WHOLE_PIPELINE} shardplan::export)
