@@ -1,6 +1,6 @@
 // The memory chart and the timeline. They share one axis of time, and zoom together.
 const PASSES = ["forward", "backward", "update"];
-const GUTTER = 70, AXIS = 22, LANE = 30;
+const GUTTER = 70, AXIS = 22, LANE = 30, LABEL = 84;
 const duration = data.seconds || 1e-6;
 const view = {from: 0, to: duration, listeners: []};
 
@@ -207,7 +207,9 @@ function memoryChart(show) {
       isLate ? GUTTER + 4 : width, showsLimit ? yOf(limit) - 9 : 8, isLate ? "left" : "right");
     if (peakX >= GUTTER && peakX <= width) {
       chart.fill("ink", peakX - 3, peakY - 3, 6, 6);
-      chart.write("ink", `peak ${formatBytes(totals[peak])}`, peakX, peakY - 12, isLate ? "right" : "left");
+      // It keeps away from the limit's label, which is on the other side.
+      const left = isLate ? Math.min(peakX, width - LABEL) : Math.max(peakX - LABEL, GUTTER);
+      chart.write("ink", `peak ${formatBytes(totals[peak])}`, left + LABEL / 2, peakY - 12, "center");
     }
     const x = chart.xOf(timeOfSample(pointed));
     if (x >= GUTTER) chart.fill("ink", x - 0.5, yOf(totals[pointed]), 1, height);
@@ -276,7 +278,8 @@ function timelineChart(show, labelOf) {
       if (marks && size < 1) pen.fillRect(x, y + LANE - 10, 1, 8);
       pen.fillRect(x, y + 2, size, LANE - 4);
     }
-    for (const {bar, x, size} of placed(bars)) {
+    const shown = placed(bars);
+    for (const [index, {bar, x, size}] of shown.entries()) {
       if (size < 8) continue;
       pen.fillStyle = colours.get(bar.colour);
       pen.fillRect(x, y + 2, size, LANE - 4);
@@ -286,7 +289,7 @@ function timelineChart(show, labelOf) {
       if (size < 36) continue;
       pen.save();
       pen.beginPath();
-      pen.rect(x, y, size - 4, LANE);
+      pen.rect(x, y, Math.min(size, (shown[index + 1]?.x ?? width) - x) - 4, LANE);
       pen.clip();
       Object.assign(pen, {fillStyle: bar.colour === "communication" ? "#1c2330" : "#fff", textAlign: "left"});
       pen.fillText(labelOf(bar), x + 4, y + LANE / 2);

@@ -56,7 +56,7 @@ function verdictSection() {
   ];
   return section("verdict",
     el("h1", el(fits ? "span.good" : "span.bad", fits ? "It fits" : "It does not fit"),
-      `, and a step takes ${formatSeconds(totals.step_seconds)}`),
+      ", and a step takes ", el("span.whole", formatSeconds(totals.step_seconds))),
     el("p.faint", data.trains ? "Training plan for " : "Plan for ",
       withAttributes(el("bdi", file), {title: data.origin}), " on ", settings.filter(Boolean).join(" · ")),
     el("dl.tiles",
