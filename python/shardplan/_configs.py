@@ -52,7 +52,7 @@ def read_config(source: Any) -> hf.PreTrainedConfig:
 def _model_class(config: hf.PreTrainedConfig, decoding: bool) -> Any:
     """The architecture that the config names, or else the usual one for its type."""
     for name in config.architectures or ():
-        named = getattr(hf, name, None)
+        named: Any = getattr(hf, name, None)
         is_model = isinstance(named, type) and issubclass(named, hf.PreTrainedModel)
         if is_model and named.config_class is type(config) and (named.can_generate() or not decoding):
             return named
@@ -79,7 +79,7 @@ def build(config: hf.PreTrainedConfig, decoding: bool, dtype: torch.dtype | None
             for name, table in list(model.named_non_persistent_buffers()):
                 owner, _, own_name = name.rpartition(".")
                 setattr(model.get_submodule(owner), own_name, torch.zeros_like(table, device="cpu"))
-            model.initialize_weights()
+            model.initialize_weights()  # type: ignore[no-untyped-call]
     except Exception as error:
         raise TraceError(f"transformers cannot build {model_class.__name__}: {error}") from error
     return model

@@ -60,7 +60,7 @@ def _key(value: Any) -> Hashable:
     if isinstance(value, functools.partial):
         return functools.partial, _key([value.func, value.args, value.keywords])
     if isinstance(value, torch.nn.Module) and not _state(value):
-        return type(value), _key(vars(value))
+        return _key([type(value), vars(value)])
     return id(value)
 
 
@@ -86,7 +86,7 @@ def _kind(layer: torch.nn.Module, index: int) -> Hashable:
             return object()
         skipped = {"_parameters", "_buffers", "_modules", *(["layer_idx"] if part in indexed else [])}
         attributes = {key: value for key, value in vars(part).items() if key not in skipped}
-        parts.append((name, type(part), _key(attributes), tuple(part._parameters), tuple(part._buffers)))
+        parts.append(_key([name, type(part), attributes, list(part._parameters), list(part._buffers)]))
     return tuple(parts), tuple((name, _type_of(tensor)) for name, tensor in _state(layer))
 
 

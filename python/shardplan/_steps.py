@@ -90,9 +90,9 @@ def _cache_inputs(layers: list[Any], past: int | None) -> dict[str, Input]:
 
 
 def _filled_cache(model: hf.PreTrainedModel, sources: Tensors, count: int, past: int | None) -> Any:
-    cache = hf.DynamicCache(config=model.config)
+    cache: Any = hf.DynamicCache(config=model.config)
     if past is None:
-        cache.layers = [DynamicLayer() for _ in range(count)]
+        cache.layers = [DynamicLayer() for _ in range(count)]  # type: ignore[no-untyped-call]
     for index, layer in enumerate(cache.layers):
         keys, values = (sources.get(f"past_key_values.{index}.{half}") for half in HALVES)
         if keys is not None:

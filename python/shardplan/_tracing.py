@@ -11,6 +11,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 import torch
@@ -45,7 +46,7 @@ def state_of(module: torch.nn.Module) -> Tensors:
 @contextlib.contextmanager
 def evaluating(module: torch.nn.Module) -> Iterator[None]:
     """Evaluation mode. Afterwards every attribute is as before, whatever `forward` has assigned."""
-    tables = [
+    tables: list[dict[str, Any]] = [
         table
         for owner in module.modules()
         for table in (vars(owner), owner._parameters, owner._buffers, owner._modules)
@@ -152,7 +153,7 @@ def name_dims(graph: ir.Graph, dims: DimNames) -> None:
         value.metadata_props.clear()
         if value.shape is not None and value.name in dims:
             value.shape = ir.Shape(
-                [dims[value.name].get(axis, size) for axis, size in enumerate(value.shape)]
+                [dims[str(value.name)].get(axis, size) for axis, size in enumerate(value.shape)]
             )
     graph.metadata_props.clear()
 
