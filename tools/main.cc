@@ -10,6 +10,7 @@
 #include "plan_command.h"
 #include "redistribute_command.h"
 #include "report_command.h"
+#include "reshard_command.h"
 #include "run_command.h"
 #include "shardplan/error.h"
 #include "shardplan/layout/names.h"
@@ -220,6 +221,7 @@ int run(int argc, char** argv) {
   add_plan_and_run(app, plan);
   add_export_command(app);
   add_report(app, report);
+  add_reshard_command(app);
   add_redistribute_command(app);
   add_layout(app, layout);
   add_solve(app, solve, status);

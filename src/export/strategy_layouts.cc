@@ -204,6 +204,11 @@ const Entry& StrategyFile::entry(const std::string& name) const {
   return first;
 }
 
+bool StrategyFile::splits(const std::string& name) const {
+  return std::ranges::any_of(entries_.at(name),
+                             [](const auto& held) { return splits_anything(held.second); });
+}
+
 TensorLayout StrategyFile::on_its_stages(const std::string& name, const TensorLayout& layout) const {
   if (stages_ == 1) return layout;
   std::vector<int64_t> ranks;

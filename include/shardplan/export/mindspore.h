@@ -33,6 +33,7 @@ class StrategyFile {
   // Without the "STAGE-" of a merged file.
   std::vector<std::string> names() const;
   bool contains(const std::string& name) const { return entries_.contains(name); }
+  bool splits(const std::string& name) const;
 
   // How the parameter is stored. Its mesh has the ranks of the stages that hold it.
   TensorLayout layout(const std::string& name, const Shape& shape) const;

@@ -1,0 +1,80 @@
+#include "checkpoint/staging.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "common/fail.h"
+
+namespace shardplan {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check(const std::error_code& error, const fs::path& path) {
+  if (error) throw Failure(fmt::format("cannot write {}: {}", path.string(), error.message()));
+}
+
+bool have_same_bytes(const File& a, const File& b) {
+  constexpr int64_t kPiece = 1 << 20;
+  bool same = a.size() == b.size();
+  for (int64_t done = 0; same && done < a.size(); done += kPiece) {
+    same = b.has(done, a.read(done, std::min(kPiece, a.size() - done)));
+  }
+  return same;
+}
+
+}  // namespace
+
+Staging::Staging(const fs::path& target, const std::string& label) : folder_(target / (".partial-" + label)) {
+  std::error_code error;
+  fs::create_directories(folder_, error);
+  check(error, target);
+  lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (lock_ < 0) check({errno, std::generic_category()}, folder_);
+  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(lock_);
+    throw Failure(fmt::format("another run is writing to {}", target.string()));
+  }
+  for (const fs::directory_entry& stale : fs::directory_iterator(folder_, error)) {
+    if (stale.path().extension() == ".partial") fs::remove(stale, error);
+  }
+}
+
+Staging::~Staging() {
+  std::error_code ignored;
+  for (const fs::path& destination : destinations_) fs::remove(staged(destination), ignored);
+  fs::remove(folder_, ignored);
+  close(lock_);
+}
+
+fs::path Staging::staged(const fs::path& destination) const {
+  return folder_ / destination.filename().replace_extension(".partial");
+}
+
+File Staging::create(const fs::path& destination, int64_t size) {
+  destinations_.push_back(destination);
+  return File::create(staged(destination), size);
+}
+
+void Staging::commit() {
+  std::vector<fs::path> fresh;
+  for (const fs::path& destination : destinations_) {
+    if (!fs::exists(fs::symlink_status(destination))) {
+      fresh.push_back(destination);
+    } else if (!have_same_bytes(File::open(staged(destination)), File::open(destination))) {
+      refuse_to_replace(destination);
+    }
+  }
+  for (const fs::path& destination : fresh) {
+    std::error_code error;
+    fs::rename(staged(destination), destination, error);
+    check(error, destination);
+  }
+}
+
+void refuse_to_replace(const fs::path& path) {
+  fail("{} is of another checkpoint or other layouts; remove it, or choose another target", path.string());
+}
+
+}  // namespace shardplan

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "checkpoint/file.h"
+
+namespace shardplan {
+
+// A hidden folder within the target, where files are made under names that no loader takes for shards. It is
+// removed with what is left in it. That of a killed run is taken over by the next.
+class Staging {
+ public:
+  // Runs with different labels may share a target. Throws Failure if another has this label now.
+  Staging(const std::filesystem::path& target, const std::string& label);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
+  File create(const std::filesystem::path& destination, int64_t size);
+  // Moves each file to its destination. One that is there already must have the same bytes.
+  void commit();
+
+ private:
+  std::filesystem::path staged(const std::filesystem::path& destination) const;
+
+  std::filesystem::path folder_;
+  int lock_ = -1;
+  std::vector<std::filesystem::path> destinations_;
+};
+
+[[noreturn]] void refuse_to_replace(const std::filesystem::path& path);
+
+}  // namespace shardplan
