@@ -1,0 +1,97 @@
+"""The safetensors library writes what `shardplan reshard` reads, and reads what it writes."""
+
+import json
+import os
+import pty
+import resource
+import subprocess
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from conftest import BUILD
+from safetensors.numpy import load_file, save_file
+
+DTYPES = """bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64 complex64
+float8_e4m3fn float8_e5m2 float8_e8m0fnu"""
+
+
+def write_list(folder, ranks, layouts):
+    file = folder / f"{ranks}.json"
+    file.write_text(json.dumps({"mesh": f"tp={ranks}", "layouts": layouts}))
+    return file
+
+
+def save(folder, tensors):
+    folder.mkdir()
+    save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def test_every_dtype_keeps_its_bits_from_1_to_8_to_12_to_1(command, tmp_path):
+    whole = {}
+    for name in DTYPES.split():
+        dtype = getattr(torch, name)
+        whole[name] = torch.randint(256, (5, 72 * dtype.itemsize), dtype=torch.uint8).view(dtype)
+    source = tmp_path / "model.safetensors"
+    safetensors.torch.save_file(whole, source)
+    for ranks in (8, 12):
+        target = tmp_path / str(ranks)
+        command("reshard", source, target, "--to", write_list(tmp_path, ranks, {"*": "[-,3.tp]"}))
+        for rank in range(ranks):
+            shards = safetensors.torch.load_file(target / f"rank_{rank}.safetensors")
+            for name, tensor in whole.items():
+                expected = tensor.view(torch.uint8).reshape(5, 3, ranks, -1)[:, :, rank].reshape(5, -1)
+                assert shards[name].dtype == tensor.dtype
+                assert torch.equal(shards[name].view(torch.uint8), expected), name
+        source = target
+    command("reshard", source, tmp_path / "1")
+    back = safetensors.torch.load_file(tmp_path / "1/model.safetensors")
+    assert safetensors.torch.save(back) == safetensors.torch.save(whole)
+
+
+@pytest.mark.parametrize("file", ["mlp.plan", "strategy.ckpt", "strategy.json"])
+def test_plans_and_strategy_files_are_sides(command, examples, tmp_path, file):
+    pins = ["--pin", "up=[-,tp]", "--pin", "down=[tp,dp]"]
+    command("plan", examples / "mlp.json", "--mesh", "dp=2,tp=4", *pins, "-o", tmp_path / "mlp.plan")
+    if file != "mlp.plan":
+        command("export", tmp_path / "mlp.plan", "--to", "mindspore", "-o", tmp_path / file)
+    values = np.arange(256 * 1024, dtype=np.float32)
+    whole = {"up": values.reshape(256, 1024), "down": values.reshape(1024, 256)}
+    command("reshard", save(tmp_path / "whole", whole), tmp_path / "ours", "--to", tmp_path / file)
+    for rank in range(8):
+        shards = load_file(tmp_path / f"ours/rank_{rank}.safetensors")
+        np.testing.assert_array_equal(shards["up"], np.hsplit(whole["up"], 4)[rank % 4])
+        rows = np.vsplit(whole["down"], 4)[rank % 4]
+        np.testing.assert_array_equal(shards["down"], np.hsplit(rows, 2)[rank // 4])
+        save(tmp_path / f"rank_{rank}", shards)
+    back = tmp_path.with_name(tmp_path.name + "-back")
+    report = json.loads(command("reshard", tmp_path, back, "--from", tmp_path / file, "--json").stdout)
+    assert (report["source_ranks"], report["target_ranks"], report["tensors"]) == (8, 1, 2)
+    np.testing.assert_equal(load_file(report["files"][0]), whole)
+
+
+def test_a_killed_run_leaves_no_shards_and_can_be_rerun(command, tmp_path):
+    source, target = save(tmp_path / "whole", {"w": np.arange(100_000)}), tmp_path / "shards"
+    arguments = ["reshard", source, target, "--to", write_list(tmp_path, 2, {"w": "[tp]"})]
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    command(*arguments, status=-25, preexec_fn=limit_files)  # SIGXFSZ
+    assert list(target.iterdir())
+    assert not list(target.rglob("*.safetensors"))
+    command(*arguments)
+    assert sorted(os.listdir(target)) == ["rank_0.safetensors", "rank_1.safetensors"]
+
+
+def test_only_a_terminal_gets_a_progress_bar(command, tmp_path):
+    source = save(tmp_path / "whole", {"w": np.arange(10)})
+    assert command("reshard", source, tmp_path / "quiet").stderr == ""
+    screen, terminal = pty.openpty()
+    subprocess.run([BUILD / "shardplan", "reshard", source, tmp_path / "shown"], stderr=terminal, check=True)
+    os.close(terminal)
+    with os.fdopen(screen, "rb", buffering=0) as shown:
+        assert any(b"#] 100%" in shown.read(4096) for _ in range(10))
