@@ -205,6 +205,11 @@ void Stream::check() {
 void Stream::write(const Shards& files) {
   run(wanted_, &files);
   if (options_.progress) options_.progress(total_, total_);
+  obey_stop();
+}
+
+void Stream::obey_stop() const {
+  if (options_.stop != nullptr && *options_.stop) throw Failure("resharding was interrupted");
 }
 
 // Without files to write, it compares the source's copies.
@@ -243,7 +248,7 @@ void Stream::run(const std::vector<int>& tensors, const Shards* files) {
     try {
       Worker worker;
       while (true) {
-        if (options_.stop != nullptr && *options_.stop) throw Failure("resharding was interrupted");
+        obey_stop();
         if (is_caller && options_.progress) options_.progress(done_, total_);
         const auto [job, slab] = next();
         if (!job) return;

@@ -17,6 +17,7 @@ class Stream {
 
  private:
   void run(const std::vector<int>& tensors, const Shards* files);
+  void obey_stop() const;
   int64_t bytes_of(const std::vector<int>& tensors) const;
 
   const Source& source_;

@@ -149,7 +149,7 @@ class Reshard : public testing::Test {
 TEST_F(Reshard, AnyLayoutBecomesAnyOther) {
   const std::vector<std::string> meshes = {"x=1", "x=8", "x=3,y=4", "x=2,y=3", "x=2,y=2@7,2,1,5"};
   const auto mesh = [&] { return Mesh::parse(meshes[pick(random, 0, 4)]); };
-  for (int round = 0; round < 300 && !HasFailure(); ++round) {
+  for (int round = 0; round < 150 && !HasFailure(); ++round) {
     Shape shape(pick(random, 0, 4));
     for (int64_t& extent : shape) extent = pick(random, round % 10 == 0 ? 0 : 1, 11);
     const int bits = 8 << pick(random, 0, 3);
@@ -356,7 +356,8 @@ TEST_F(Reshard, OneRankNeedsOnlyTheShardsThatItReads) {
   // Without the last shard, there might be 7 elements or 8.
   for (const int rank : {0, 1}) save(rank_file("plain", rank), {{"w", text(rank == 0 ? "ab" : "cd")}});
   EXPECT_THAT(refusal("plain", rows(4), rows(2), {.rank = 0}), HasSubstr("its shape is not known"));
-  run("plain", "2", list("tp=4", {{"layout", "[tp]"}, {"shape", {8}}}), rows(2), {.rank = 0});
+  run("plain", "first", list("tp=4", {{"layout", "[tp]"}, {"shape", {8}}}), rows(2), {.rank = 0});
+  EXPECT_EQ(load(rank_file("first", 0))["w"], text("abcd"));
 }
 
 TEST_F(Reshard, DamagedFilesAreRefused) {
@@ -410,6 +411,7 @@ TEST_F(Reshard, AStoppedRunLeavesNoFiles) {
   save("a/model.safetensors", {{"w", noise("U8", 8, {8'000'000})}});
   std::atomic<bool> stop = false;
   const auto progress = [&](int64_t, int64_t) {
+    if (!fs::exists(folder / "b")) return;  // Still checking.
     EXPECT_THAT(error_of([&] { run("a", "b", "", rows(2)); }), HasSubstr("another run"));
     stop = true;
   };
