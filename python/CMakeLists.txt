@@ -1,9 +1,9 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-# pip puts nanobind in another folder for each build. Through a link, ccache sees the same paths.
+# pip puts nanobind in another folder for each build. In a copy, ccache sees the same paths.
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import nanobind; print(nanobind.__path__[0], end='')"
   OUTPUT_VARIABLE nanobind_folder COMMAND_ERROR_IS_FATAL ANY)
-file(CREATE_LINK ${nanobind_folder} ${CMAKE_CURRENT_BINARY_DIR}/.nanobind SYMBOLIC)
-find_package(nanobind CONFIG REQUIRED PATHS ${CMAKE_CURRENT_BINARY_DIR}/.nanobind/cmake NO_DEFAULT_PATH)
+file(COPY ${nanobind_folder}/ DESTINATION ${CMAKE_CURRENT_BINARY_DIR}/nanobind-copy)
+find_package(nanobind CONFIG REQUIRED PATHS ${CMAKE_CURRENT_BINARY_DIR}/nanobind-copy/cmake NO_DEFAULT_PATH)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   bindings/layouts.cc bindings/long_call.cc bindings/module.cc bindings/plans.cc)

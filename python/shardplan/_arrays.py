@@ -17,11 +17,9 @@ def _name_of(dtype: np.dtype[Any]) -> str:
 
 @functools.cache
 def _dtype_named(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype(name)
-    import ml_dtypes
-
-    return np.dtype(ml_dtypes.bfloat16)
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401 - teaches NumPy the name.
+    return np.dtype(name)
 
 
 def lend(inputs: Mapping[str, ArrayLike]) -> list[tuple[str, str, object]]:
@@ -36,4 +34,4 @@ def lend(inputs: Mapping[str, ArrayLike]) -> list[tuple[str, str, object]]:
 
 
 def adopt(shape: tuple[int, ...], dtype: str, output: Output) -> NDArray[Any]:
-    return np.ndarray(shape, _dtype_named(dtype), output)
+    return np.ndarray(shape, _dtype_named(dtype), memoryview(output))

@@ -1,5 +1,5 @@
-from collections.abc import Sequence
-from typing import final
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias, final
 
 __version__: str
 
@@ -134,8 +134,8 @@ def redistribute(
 class Output:
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
-_Inputs = list[tuple[str, str, object]]
-_Outputs = list[tuple[str, tuple[int, ...], str, Output]]
+_Inputs: TypeAlias = list[tuple[str, str, object]]
+_Outputs: TypeAlias = list[tuple[str, tuple[int, ...], str, Output]]
 
 @final
 class Plan:
@@ -153,4 +153,4 @@ class Plan:
     ) -> tuple[_Outputs, list[float], list[str], str, float, int, int]: ...
 
 def load(file: bytes, content: bytes | None) -> Plan: ...
-def plan(file: bytes, content: bytes | None, flags: dict[str, object], inputs: _Inputs) -> Plan: ...
+def plan(file: bytes, content: bytes | None, flags: Mapping[str, object], inputs: _Inputs) -> Plan: ...

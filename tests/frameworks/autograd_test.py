@@ -1,17 +1,12 @@
 """Sharded training of a small transformer against PyTorch's autograd and optimizers, in float64."""
 
 import json
-import subprocess
-import sys
-import tempfile
-import unittest
-from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
-PROGRAM = sys.argv.pop(1)
 BATCH, SEQUENCE, WIDTH, HEADS, VOCABULARY = 4, 10, 24, 3, 37
 
 
@@ -46,69 +41,48 @@ class Transformer(nn.Module):
         return self.blocks(self.embedding(ids)) @ self.embedding.weight.T
 
 
-class AgainstPyTorch(unittest.TestCase):
-    def check(self, flags, make_optimizer, microbatches=1):
-        torch.manual_seed(0)
-        model = Transformer().double()
-        # The exporter merges parameters that are equal, as fresh norms are.
-        for parameter in model.parameters():
-            nn.init.normal_(parameter, std=0.3)
-        ids, target = torch.randint(VOCABULARY, (2, microbatches, BATCH, SEQUENCE))
-        target[:, 1, 3:] = -100
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            torch.onnx.export(
-                model,
-                ids[0],
-                str(folder / "m.onnx"),
-                input_names=["ids"],
-                do_constant_folding=False,
-                opset_version=13,
-            )
-            command = [
-                PROGRAM,
-                "run",
-                folder / "m.onnx",
-                "--train",
-                "--loss=cross-entropy",
-                "--steps=3",
-                "--json",
-            ]
-            for input_name, value in {"ids": ids, "target": target}.items():
-                np.save(folder / f"{input_name}.npy", value.squeeze(0).numpy())
-                command.append(f"--input={input_name}={folder / input_name}.npy")
-            report = json.loads(
-                subprocess.check_output([*command, f"--output-dir={folder}/out", *flags.split()])
-            )
-            results = {path.stem: np.load(path) for path in map(Path, report["files"].values())}
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("flags", "make_optimizer", "microbatches"),
+    [
+        ("--devices=1", torch.optim.AdamW, 1),
+        ("--mesh=dp=2,tp=3 --recipe=fsdp-tp --recompute=selective", torch.optim.AdamW, 1),
+        ("--devices=6 --search=random", torch.optim.AdamW, 1),
+        (
+            "--devices=4 --recipe=ddp --optimizer=sgd --learning-rate=0.125 --accumulate=3",
+            lambda parameters: torch.optim.SGD(parameters, lr=0.125),
+            3,
+        ),
+    ],
+)
+def test_three_steps(command, tmp_path, flags, make_optimizer, microbatches):
+    torch.manual_seed(0)
+    model = Transformer().double()
+    # The exporter merges parameters that are equal, as fresh norms are.
+    for parameter in model.parameters():
+        nn.init.normal_(parameter, std=0.3)
+    ids, target = torch.randint(VOCABULARY, (2, microbatches, BATCH, SEQUENCE))
+    target[:, 1, 3:] = -100
+    graph = tmp_path / "m.onnx"
+    torch.onnx.export(
+        model, ids[0], graph, input_names=["ids"], do_constant_folding=False, opset_version=13, dynamo=False
+    )
+    line = ["run", graph, "--train", "--loss=cross-entropy", "--steps=3", "--json", *flags.split()]
+    for name, value in {"ids": ids, "target": target}.items():
+        np.save(tmp_path / f"{name}.npy", value.squeeze(0).numpy())
+        line.append(f"--input={name}={tmp_path / name}.npy")
+    report = json.loads(command(*line, f"--output-dir={tmp_path}/out").stdout)
+    results = {name: np.load(path) for name, path in report["files"].items()}
 
-        optimizer, losses = make_optimizer(model.parameters()), []
-        for _ in range(3):
-            optimizer.zero_grad()
-            logits = torch.cat([model(microbatch) for microbatch in ids])
-            loss = nn.functional.cross_entropy(logits.reshape(-1, VOCABULARY), target.flatten())
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.item())
-        np.testing.assert_allclose(report["losses"], losses, rtol=1e-9)
-        for name, parameter in model.named_parameters():
-            np.testing.assert_allclose(
-                results[f"{name}:grad"], parameter.grad, atol=1e-9, rtol=0, err_msg=name
-            )
-            np.testing.assert_allclose(results[name], parameter.detach(), atol=1e-9, rtol=0, err_msg=name)
-
-    def test_adamw(self):
-        for flags in (
-            "--devices=1",
-            "--mesh=dp=2,tp=3 --recipe=fsdp-tp --recompute=selective",
-            "--devices=6 --search=random",
-        ):
-            with self.subTest(flags):
-                self.check(flags, torch.optim.AdamW)
-
-    def test_sgd_with_accumulation(self):
-        flags = "--devices=4 --recipe=ddp --optimizer=sgd --learning-rate=0.125 --accumulate=3"
-        self.check(flags, lambda parameters: torch.optim.SGD(parameters, lr=0.125), microbatches=3)
-
-
-unittest.main()
+    optimizer, losses = make_optimizer(model.parameters()), []
+    for _ in range(3):
+        optimizer.zero_grad()
+        logits = torch.cat([model(microbatch) for microbatch in ids])
+        loss = nn.functional.cross_entropy(logits.reshape(-1, VOCABULARY), target.flatten())
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    np.testing.assert_allclose(report["losses"], losses, rtol=1e-9)
+    for name, parameter in model.named_parameters():
+        np.testing.assert_allclose(results[f"{name}:grad"], parameter.grad, atol=1e-9, rtol=0, err_msg=name)
+        np.testing.assert_allclose(results[name], parameter.detach(), atol=1e-9, rtol=0, err_msg=name)

@@ -13,7 +13,7 @@ import shardplan
 from shardplan import Error, Failure
 from specs import mlp, node, one_op
 
-DTYPES = [np.dtype(code) for code in (*"f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split(), ml_dtypes.bfloat16)]
+DTYPES = [np.dtype(code) for code in (*"dfelihbLIHB?", ml_dtypes.bfloat16)]
 
 
 def values(**shapes):
