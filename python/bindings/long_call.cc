@@ -17,27 +17,24 @@ std::atomic<bool> pressed = false;  // Stops the main thread's call,
 std::atomic<bool> exiting = false;  // and this those of the others.
 int other_calls = 0;                // Guarded by the GIL.
 pthread_t main_thread;
-struct sigaction python_handler;
 
 // While it lives, Ctrl-C sets `pressed` on its way to Python's handler.
 class Listener {
  public:
   Listener() {
     pressed = false;
-    sigaction(SIGINT, nullptr, &python_handler);
-    listens_ = (python_handler.sa_flags & SA_SIGINFO) == 0 && python_handler.sa_handler != SIG_DFL &&
-               python_handler.sa_handler != SIG_IGN && python_handler.sa_handler != hear;
-    if (!listens_) return;
-    struct sigaction ours = python_handler;
+    sigaction(SIGINT, nullptr, &before_);
+    const auto handler = before_.sa_handler;
+    if ((before_.sa_flags & SA_SIGINFO) != 0 || handler == SIG_DFL || handler == SIG_IGN || handler == hear)
+      return;
+    passed_to_ = handler;
+    struct sigaction ours = before_;
     ours.sa_handler = hear;
-    passed_to_ = python_handler.sa_handler;
     sigaction(SIGINT, &ours, nullptr);
   }
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
-  ~Listener() {
-    if (listens_) sigaction(SIGINT, &python_handler, nullptr);
-  }
+  ~Listener() { sigaction(SIGINT, &before_, nullptr); }
 
  private:
   static void hear(int signal) {
@@ -46,19 +43,22 @@ class Listener {
   }
 
   static inline void (*passed_to_)(int);
-  bool listens_;
+  struct sigaction before_;
 };
 
-// Returns whether the work was left alone to its end.
+// Returns whether the work came to its end.
 bool attempt(const std::function<void(const std::atomic<bool>&)>& work, const std::atomic<bool>& stop) {
   const nb::gil_scoped_release released;
   const Interruptible scope(&stop);
   try {
     work(stop);
+    return true;
+  } catch (const nb::python_error&) {
+    throw;
   } catch (const std::exception&) {
     if (!stop) throw;
+    return false;
   }
-  return !stop;
 }
 
 // A daemon thread must not be at work, or take the GIL back, as the interpreter and the libraries close.

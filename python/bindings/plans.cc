@@ -6,6 +6,7 @@
 #include "cli/output_files.h"
 #include "cli/planning.h"
 #include "cli/running.h"
+#include "common/interruption.h"
 #include "common/read_file.h"
 #include "executor/sources.h"
 #include "long_call.h"
@@ -126,6 +127,7 @@ MadePlan make_plan(const nb::bytes& file, const std::optional<nb::bytes>& conten
     const std::string read = content ? "" : read_file(made.arguments.file);
     static_cast<Plan&>(made) =
         cli::make_or_parse_plan(made.arguments, content ? given : read, supplies, stop);
+    check_interruption();  // A search that was stopped gives a worse plan.
     require_suitable(made.imported, supplies);
   });
   made.arguments.file = content ? "" : std::filesystem::absolute(made.arguments.file).string();
