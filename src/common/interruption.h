@@ -1,4 +1,5 @@
-// Gives up long work part way. Graphs check as they grow, and parallel loops before each piece.
+// Gives up long work part way. Graphs check as they grow, the planner as it prices, and loops before each
+// piece.
 #pragma once
 
 #include <atomic>
@@ -23,6 +24,15 @@ class Interruptible {
  private:
   const std::atomic<bool>* outer_;
 };
+
+// The same work, to be interrupted with this thread's wherever it runs.
+template <class Work>
+auto interruptible(Work work) {
+  return [work = std::move(work), stop = Interruptible::current]() mutable {
+    const Interruptible scope(stop);
+    return work();
+  };
+}
 
 inline void check_interruption() {
   if (Interruptible::current != nullptr && *Interruptible::current) throw Interrupted();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "common/interruption.h"
 #include "planner/enumerate.h"
 
 namespace shardplan {
@@ -140,6 +141,7 @@ Candidates Catalog::collect(const Node& node, std::vector<Sharding> shardings) {
 }
 
 const Candidates* Catalog::candidates(const Node& node, const std::vector<std::optional<Merge>>& pending) {
+  check_interruption();
   Key key = key_of(node);
   std::vector<Freedom> freedoms;
   for (const Signature& signature : node.signatures) {
@@ -179,6 +181,7 @@ const Candidates* Catalog::with(const Node& node, const Candidates* base, const 
 }
 
 const std::vector<double>& Catalog::prices(const Port* from, const Port* to, int64_t element_bytes) {
+  check_interruption();
   const auto [entry, is_new] = prices_.try_emplace({from->distinct, to->distinct, element_bytes});
   if (is_new) {
     const auto layouts_of = [&](const Port* side) {
@@ -192,6 +195,7 @@ const std::vector<double>& Catalog::prices(const Port* from, const Port* to, int
 }
 
 const Redistribution& Catalog::route(LayoutId from, LayoutId to, TensorId tensor, int64_t together) {
+  check_interruption();
   const int64_t element_bytes = graph()[tensor].element.bytes();
   const auto [entry, is_new] = routes_.try_emplace({from, to, element_bytes, together});
   Redistribution& found = entry->second;

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "common/fail.h"
+#include "common/interruption.h"
 
 #include "planner/recipes.h"
 #include "planner/search.h"
@@ -86,10 +87,10 @@ class Contest {
       std::vector<std::future<Contest>> searches;
       for (size_t index = first; index < std::min(meshes.size(), first + kAtOnce); ++index) {
         searches.push_back(std::async(index == first ? std::launch::deferred : std::launch::async,
-                                      [own = fork(), &mesh = meshes[index], this]() mutable {
+                                      interruptible([own = fork(), &mesh = meshes[index], this]() mutable {
                                         own.try_mesh(brief_.catalog_for(mesh, brief_.first_variant));
                                         return std::move(own);
-                                      }));
+                                      })));
       }
       for (auto& running : searches) join(running.get());
     }
@@ -258,8 +259,9 @@ std::optional<Choice> choose(const Brief& brief, std::vector<Alternative>& recip
     return RecipeSearch(brief).follow(recipe, meshes.empty() ? all : meshes);
   }
   const bool compares = options.training && options.search == Search::kAuto;
-  auto recipe_search = std::async(compares && !brief.must_fit ? std::launch::async : std::launch::deferred,
-                                  [&] { return compares ? best_recipe(brief, recipes) : std::nullopt; });
+  auto recipe_search =
+      std::async(compares && !brief.must_fit ? std::launch::async : std::launch::deferred,
+                 interruptible([&] { return compares ? best_recipe(brief, recipes) : std::nullopt; }));
   // Where any plan that fits will do, a recipe is the quicker way to one.
   std::optional<Choice> recipe = brief.must_fit ? recipe_search.get() : std::nullopt;
   if (recipe) return recipe;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "common/interruption.h"
+
 namespace shardplan {
 namespace {
 
@@ -83,6 +85,7 @@ double packing_seconds(const Step& step, int64_t element_bytes, const Cluster& c
 }
 
 Price price_of(const NodeView& view, const Sharding& sharding, const Cluster& cluster) {
+  check_interruption();
   const Work work = work_of(view, sharding);
   Price price = {
       {cluster.kernel_seconds(flops_of(work.products, cluster.matrix_tile), static_cast<double>(work.bytes),

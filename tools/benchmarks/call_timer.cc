@@ -61,7 +61,8 @@ int main(int argc, char** argv) try {
     const std::function<void()>& call = calls.at(name);
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < count; ++i) call();
-    std::cout << std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / count << '\n'
+    std::cout << std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / count
+              << '\n'
               << std::flush;
   }
 } catch (const std::exception& error) {
