@@ -198,6 +198,10 @@ def convnet():
     }
 
 
+def encoder():
+    return torch.nn.TransformerEncoderLayer(16, 4, 32, batch_first=True), {"src": torch.randn(4, 6, 16)}
+
+
 def built(make):
     """With biases and scales that are not all alike."""
     torch.manual_seed(0)
@@ -332,6 +336,10 @@ def test_gpt2_keeps_its_fused_heads_split(everywhere):
     pins = {"*c_attn.weight": "[dp,3.tp]", "*c_attn.weight:use": "[-,3.tp]", "*c_attn.bias": "[3.tp]"}
     plan = fsdp_tp(gpt2, pins=pins)
     assert run(everywhere, gpt2, plan, True) == pytest.approx(0.25, abs=0.01)
+
+
+def test_pytorchs_own_attention(everywhere, planned):
+    run(everywhere, encoder, planned(encoder, mesh="x=4", train=True, loss="mse"), True)
 
 
 @pytest.mark.parametrize("make", [llama, gpt2, mlp])
