@@ -9,7 +9,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   bindings/layouts.cc bindings/long_call.cc bindings/module.cc bindings/plans.cc)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(_core PRIVATE SHARDPLAN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE shardplan::cli shardplan::export fmt::fmt ZLIB::ZLIB)
+target_link_libraries(_core PRIVATE shardplan::checkpoint shardplan::cli shardplan::export fmt::fmt ZLIB::ZLIB)
 shardplan_compile_options(_core)
 # The frameworks in the same process have a BLAS and a Protobuf of their own.
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/symbols.map)

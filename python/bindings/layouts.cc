@@ -5,6 +5,7 @@
 #include "executor/check_redistribution.h"
 #include "long_call.h"
 #include "shardplan/redistribute/rank_step.h"
+#include "shardplan/report/html.h"
 #include "shardplan/report/report.h"
 
 namespace shardplan::python {
@@ -95,6 +96,7 @@ void bind_layout(nb::module_& module) {
             return to_string(layout, cli::parse_notation(notation));
           },
           "notation"_a = "native")
+      .def("_repr_svg_", layout_svg)
       .def("picture", [](const TensorLayout& layout) { return layout_text(layout); })
       .def("__eq__", equals<TensorLayout>, nb::arg().none())
       .def("__hash__", &TensorLayout::hash)
@@ -162,6 +164,10 @@ void bind_redistribution(nb::module_& module) {
       .def_ro("peak", &Route::peak)
       .def_ro("collectives", &Route::collectives)
       .def_ro("seconds", &Route::seconds)
+      .def("_repr_html_",
+           [](const Route& route) {
+             return framed(redistribution_html(route.from, route.to, route, route.dtype));
+           })
       .def("verify",
            [](const Route& route) {
              long_call([&](const std::atomic<bool>&) { check_redistribution(route.from, route.to, route); });

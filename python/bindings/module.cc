@@ -26,6 +26,12 @@ nb::str str_of(std::string_view text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
+nb::str framed(std::string_view page) {
+  return nb::
+      str(R"(<iframe sandbox="allow-scripts" style="width:100%;height:40em;border:0" srcdoc="{}"></iframe>)")
+          .format(nb::module_::import_("html").attr("escape")(str_of(page)));
+}
+
 nb::tuple tuple_of(std::span<const int64_t> numbers) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(numbers)));
   for (Py_ssize_t i = 0; i < std::ssize(numbers); ++i)

@@ -11,8 +11,10 @@
 #include "executor/sources.h"
 #include "long_call.h"
 #include "report/named_layouts.h"
+#include "shardplan/checkpoint/reshard.h"
 #include "shardplan/export/export.h"
 #include "shardplan/kernels/npy.h"
+#include "shardplan/report/html.h"
 #include "shardplan/report/trace.h"
 
 // Array has no constructor over someone else's memory. This points an empty one at it.
@@ -195,6 +197,34 @@ void write_file(const MadePlan& plan, const nb::bytes& path, const nb::bytes& co
   });
 }
 
+// A side of a reshard is None, a plan, the path of a file as bytes, or JSON as text.
+CheckpointLayouts layouts_of(nb::handle side) {
+  if (side.is_none()) return nullptr;
+  if (nb::isinstance<MadePlan>(side)) return checkpoint_layouts(nb::cast<const MadePlan&>(side));
+  if (nb::isinstance<nb::bytes>(side)) return read_checkpoint_layouts(view_of(nb::borrow<nb::bytes>(side)));
+  return parse_checkpoint_layouts(nb::cast<std::string_view>(side));
+}
+
+nb::tuple reshard_files(const nb::bytes& source, const nb::bytes& target, nb::handle from, nb::handle to,
+                        std::optional<int64_t> rank, const std::string& prefix, nb::handle progress) {
+  ReshardOptions options = {.from = layouts_of(from), .to = layouts_of(to), .rank = rank, .prefix = prefix};
+  if (!progress.is_none()) {
+    options.progress = [progress](int64_t done, int64_t total) {
+      const nb::gil_scoped_acquire held;
+      progress(done, total);
+    };
+  }
+  const std::filesystem::path input = view_of(source), output = view_of(target);
+  Resharded made;
+  long_call([&](const std::atomic<bool>& stop) {
+    options.stop = &stop;
+    made = reshard(input, output, options);
+  });
+  nb::list files;
+  for (const std::filesystem::path& file : made.files) files.append(bytes_of(file.string()));
+  return nb::make_tuple(files, made.tensors, made.bytes, made.unnamed, made.warnings);
+}
+
 }  // namespace
 
 void bind_plans(nb::module_& module) {
@@ -217,9 +247,13 @@ void bind_plans(nb::module_& module) {
            [](const MadePlan& plan) { return bytes_of(written([&] { return predicted_trace(plan); })); })
       .def("serialize",
            [](const MadePlan& plan) { return bytes_of(written([&] { return serialize_plan(plan); })); })
+      .def("html", [](const MadePlan& plan) { return bytes_of(written([&] { return plan_html(plan); })); })
+      .def("frame", [](const MadePlan& plan) { return framed(written([&] { return plan_html(plan); })); })
       .def("export", export_to)
       .def("write", write_file)
       .def("run", run, "inputs"_a, "seed"_a, "steps"_a.none(), "verify"_a);
+  module.def("reshard", reshard_files, "source"_a, "target"_a, "from_"_a.none(), "to"_a.none(),
+             "rank"_a.none(), "prefix"_a, "progress"_a.none());
   module.def("load", load, "file"_a, "content"_a.none());
   module.def("plan", make_plan, "file"_a, "content"_a.none(), "flags"_a, "inputs"_a);
 }

@@ -17,6 +17,7 @@ from shardplan._core import (
 )
 from shardplan._plan import Plan, Run, load
 from shardplan._planning import plan
+from shardplan._reshard import Resharded, reshard
 
 __all__ = [
     "Copy",
@@ -29,6 +30,7 @@ __all__ = [
     "Plan",
     "Redistribution",
     "Region",
+    "Resharded",
     "Round",
     "Run",
     "Step",
@@ -36,4 +38,5 @@ __all__ = [
     "load",
     "plan",
     "redistribute",
+    "reshard",
 ]

@@ -58,6 +58,10 @@ class Plan:
         """Writes a plan file, which `load` and the command read."""
         self._core.write(os.fsencode(path), self._core.serialize())
 
+    def report(self, path: Path) -> None:
+        """Writes the report, as one HTML file."""
+        self._core.write(os.fsencode(path), self._core.html())
+
     def trace(self, path: Path) -> None:
         """Writes each device's predicted timeline in Chrome trace format."""
         self._core.write(os.fsencode(path), self._core.trace())
@@ -108,6 +112,9 @@ class Plan:
                 f"no value was given for {', '.join(run.seeded)}; using seeded values", stacklevel=2
             )
         return run
+
+    def _repr_html_(self) -> str:
+        return self._core.frame()
 
     def __str__(self) -> str:
         return self.text()
