@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-
 import shardplan
 
 SHAPE = (24, 48)

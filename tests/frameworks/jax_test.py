@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from even_layouts import SHAPE, every_layout, iota, plan_of, shard_of
-from jax.sharding import NamedSharding, PartitionSpec
-
 import shardplan
 import shardplan.jax
+from even_layouts import SHAPE, every_layout, iota, plan_of, shard_of
+from jax.sharding import NamedSharding, PartitionSpec
 
 jax.config.update("jax_num_cpu_devices", 12)
 

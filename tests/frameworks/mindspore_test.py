@@ -3,10 +3,9 @@
 import mindspore as ms
 import numpy as np
 import pytest
+import shardplan
 from even_layouts import SHAPE, every_layout, iota, plan_of, shard_of, spec_of
 from mindspore.train.node_strategy_pb2 import ParallelStrategyMap
-
-import shardplan
 
 PLAIN = ["[-,-]", "[dp,-]", "[-,tp]", "[tp,dp]", "[dp.tp,-]", "[tp/2,tp%2]", "[-,dp.tp/2]", "[tp]"]
 
