@@ -26,10 +26,10 @@ std::vector<BufferId> finished_buffers(const Program& program) {
 
 }  // namespace
 
-Contents contents_of(const Plan& plan) {
+PlacedTensors contents_of(const Plan& plan) {
   const Graph& graph = plan.graph;
   const Program& program = plan.program;
-  Contents contents;
+  PlacedTensors contents;
   std::vector<bool> listed(graph.tensors().size());
   const auto add = [&](std::vector<Placed>& list, BufferId id) {
     const auto& [tensor, layout] = program.buffers[id];

@@ -11,7 +11,7 @@ struct Placed {
   const TensorLayout* layout;
 };
 
-struct Contents {
+struct PlacedTensors {
   // What goes into a step or comes out of it.
   std::vector<Placed> inputs;
   std::vector<Placed> parameters;
@@ -22,7 +22,7 @@ struct Contents {
   std::vector<Placed> gradients;
   std::vector<Placed> intermediates;  // The named tensors of the forward pass, once their sums are finished.
 };
-Contents contents_of(const Plan& plan);
+PlacedTensors contents_of(const Plan& plan);
 
 // Throws Error with the first tensor that the target cannot express, and the reason.
 void require_expressible(std::span<const Placed> tensors, Target target);

@@ -168,7 +168,7 @@ class Exporter {
   }
 
   const Plan& plan_;
-  Contents contents_;
+  PlacedTensors contents_;
   std::vector<ModuleCall> calls_;
   std::map<const Tensor*, const TensorLayout*> stored_;
   std::map<const Tensor*, const TensorLayout*> compute_;

@@ -96,7 +96,7 @@ Members leave_out(const Section& section, std::vector<std::string>& not_carried)
 }  // namespace
 
 Export export_jax(const Plan& plan) {
-  Contents contents = contents_of(plan);
+  PlacedTensors contents = contents_of(plan);
   const std::vector<Section> sections = {{"inputs", contents.inputs},
                                          {"parameters", contents.parameters},
                                          {"optimizer_state", contents.optimizer_state},

@@ -150,7 +150,7 @@ std::vector<std::string> unlike_stored(const Plan& plan, std::vector<Placed> cop
 }  // namespace
 
 Export export_mindspore(const Plan& plan, bool as_json) {
-  const Contents contents = contents_of(plan);
+  const PlacedTensors contents = contents_of(plan);
   if (!plan.program.mesh.rank_list().empty())
     fail("the mesh {} has a rank list, and a strategy file has none", to_string(plan.program.mesh));
   StrategyDocument document;
