@@ -60,9 +60,9 @@ Json mesh_json(const Mesh& mesh) {
 }
 
 // The name of a class of torch.distributed.tensor, and its arguments.
-Json placement_json(const Placement& placement, Merge merge) {
-  if (placement.kind == Placement::Kind::kReplicate) return {{"type", "Replicate"}};
-  if (placement.kind == Placement::Kind::kPartial)
+Json placement_json(const AxisPlacement& placement, Merge merge) {
+  if (placement.kind == AxisPlacement::Kind::kReplicate) return {{"type", "Replicate"}};
+  if (placement.kind == AxisPlacement::Kind::kPartial)
     return {{"type", "Partial"}, {"reduce_op", merge == Merge::kProduct ? "product" : name_of(merge)}};
   if (placement.split_factor == 1) return {{"type", "Shard"}, {"dim", placement.dim}};
   return {{"type", "_StridedShard"}, {"dim", placement.dim}, {"split_factor", placement.split_factor}};
@@ -153,9 +153,10 @@ class Exporter {
 
   Json json_of(const TensorLayout& layout) const {
     const size_t mesh = meshes_.index_of(layout);
-    const std::vector<Placement> found = *placements_of(layout, meshes_.cuts(mesh));
+    const std::vector<AxisPlacement> found = *placements_of(layout, meshes_.cuts(mesh));
     Json placements = Json::array();
-    for (const Placement& placement : found) placements.push_back(placement_json(placement, layout.merge()));
+    for (const AxisPlacement& placement : found)
+      placements.push_back(placement_json(placement, layout.merge()));
     return {
         {"shape", layout.shape()}, {"layout", to_string(layout)}, {"mesh", mesh}, {"placements", placements}};
   }

@@ -98,9 +98,9 @@ bool nests_strides(std::span<const Cutter> cutters) {
 }
 
 // Or else the reason.
-std::variant<std::vector<Placement>, std::string> place(const TensorLayout& layout, const Cuts& cuts) {
+std::variant<std::vector<AxisPlacement>, std::string> place(const TensorLayout& layout, const Cuts& cuts) {
   const std::vector<DeviceAxis> axes = axes_of(cut(layout.mesh(), cuts));
-  std::vector<Placement> placements(axes.size());
+  std::vector<AxisPlacement> placements(axes.size());
   const bool has_parts = !std::ranges::all_of(layout.dims(), &Split::is_contiguous);
   for (size_t dim = 0; dim < layout.dims().size(); ++dim) {
     const std::vector<Cutter> cutters = cutters_of(layout.dims()[dim], axes);
@@ -114,13 +114,14 @@ std::variant<std::vector<Placement>, std::string> place(const TensorLayout& layo
           "wrongly in a tensor that is split in parts",
           dim);
     for (const auto& [axis, split_factor] : cutters)
-      placements[std::ranges::find(axes, axis) - axes.begin()] = {Placement::Kind::kShard, dim, split_factor};
+      placements[std::ranges::find(axes, axis) - axes.begin()] = {AxisPlacement::Kind::kShard, dim,
+                                                                  split_factor};
   }
   for (const DeviceAxis pending : layout.pending()) {
     if (layout.merge() == Merge::kBits || layout.merge() == Merge::kBest)
       return fmt::format("Partial has no reduction '{}'", name_of(layout.merge()));
     for (size_t index = 0; index < axes.size(); ++index) {
-      if (lies_within(axes[index], pending)) placements[index].kind = Placement::Kind::kPartial;
+      if (lies_within(axes[index], pending)) placements[index].kind = AxisPlacement::Kind::kPartial;
     }
   }
   return placements;
@@ -128,10 +129,10 @@ std::variant<std::vector<Placement>, std::string> place(const TensorLayout& layo
 
 }  // namespace
 
-std::optional<std::vector<Placement>> placements_of(const TensorLayout& layout, const Cuts& cuts) {
+std::optional<std::vector<AxisPlacement>> placements_of(const TensorLayout& layout, const Cuts& cuts) {
   if (refined(cuts, layout.used_axes()) != cuts) return std::nullopt;
   auto placed = place(layout, cuts);
-  auto* placements = std::get_if<std::vector<Placement>>(&placed);
+  auto* placements = std::get_if<std::vector<AxisPlacement>>(&placed);
   return placements != nullptr ? std::optional(std::move(*placements)) : std::nullopt;
 }
 

@@ -9,7 +9,7 @@
 
 namespace shardplan {
 
-struct Placement {
+struct AxisPlacement {
   enum class Kind : uint8_t { kReplicate, kShard, kPartial };
   Kind kind = Kind::kReplicate;
   size_t dim = 0;
@@ -17,7 +17,7 @@ struct Placement {
 };
 
 // The placements that give each device exactly its part, on the layout's mesh with these cuts, if any do.
-std::optional<std::vector<Placement>> placements_of(const TensorLayout& layout, const Cuts& cuts);
+std::optional<std::vector<AxisPlacement>> placements_of(const TensorLayout& layout, const Cuts& cuts);
 // Those of the layout's mesh, and as few more as it needs.
 std::optional<Cuts> cuts_for(const TensorLayout& layout);
 
