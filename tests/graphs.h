@@ -31,6 +31,8 @@ inline Value iota(const Shape& shape) {
   return array(shape, values);
 }
 
+inline std::string attrs(std::string_view list) { return fmt::format(R"("attrs": {{{}}})", list); }
+
 // One node as JSON. Names are separated by spaces; `rest` is more keys, such as "attrs".
 inline std::string node(std::string_view op, std::string_view inputs, std::string_view outputs,
                         std::string_view rest = "") {

@@ -12,21 +12,21 @@ namespace {
 
 // Whatever the reduction is called, it is run as a sum that wraps, so a part lost or counted twice shows.
 // Each kind has its own identity, so a mix-up of kinds shows too.
-using Value = uint64_t;
-using Buffers = std::vector<std::vector<Value>>;
+using Token = uint64_t;
+using Buffers = std::vector<std::vector<Token>>;
 
-Value identity_of(Merge merge) { return static_cast<Value>(merge); }
-Value merged(Merge merge, Value a, Value b) { return a + b - identity_of(merge); }
+Token identity_of(Merge merge) { return static_cast<Token>(merge); }
+Token merged(Merge merge, Token a, Token b) { return a + b - identity_of(merge); }
 
 // Unrelated numbers, half of them negative when read as signed.
-Value scrambled(Value value) {
+Token scrambled(Token value) {
   value = (value + 1) * 0x9E3779B97F4A7C15;
   return (value ^ value >> 31) * 0xD6E8FEB86659FD93;
 }
 
 // Part `n` of the `parts` that merge to the value of an element. Each is the difference of two running
 // totals.
-Value part_of(int64_t element, int64_t n, int64_t parts, Merge merge) {
+Token part_of(int64_t element, int64_t n, int64_t parts, Merge merge) {
   const auto total = [&](int64_t i) { return i == 0 ? 0 : scrambled(scrambled(element) + parts - i); };
   return total(n + 1) - total(n) + (n == 0 ? 0 : identity_of(merge));
 }
@@ -64,17 +64,17 @@ Buffers scatter(const TensorLayout& layout) {
 }
 
 Buffers run(const Step& step, const Buffers& input, Mailbox& mailbox) {
-  const Elements values = {sizeof(Value),
+  const Elements values = {sizeof(Token),
                            [](Merge merge, const std::byte* from, std::byte* into, int64_t count) {
-                             auto* totals = reinterpret_cast<Value*>(into);
+                             auto* totals = reinterpret_cast<Token*>(into);
                              for (int64_t i = 0; i < count; ++i) {
-                               Value part = 0;
-                               std::memcpy(&part, from + i * sizeof(Value), sizeof(Value));
+                               Token part = 0;
+                               std::memcpy(&part, from + i * sizeof(Token), sizeof(Token));
                                totals[i] = merged(merge, totals[i], part);
                              }
                            },
                            [](Merge merge, std::byte* into, int64_t count) {
-                             std::fill_n(reinterpret_cast<Value*>(into), count, identity_of(merge));
+                             std::fill_n(reinterpret_cast<Token*>(into), count, identity_of(merge));
                            }};
   Buffers output(step.to.mesh().size());
   std::vector<const std::byte*> from(input.size());
@@ -83,7 +83,7 @@ Buffers run(const Step& step, const Buffers& input, Mailbox& mailbox) {
     from[position] = reinterpret_cast<const std::byte*>(input[position].data());
   }
   for (size_t position = 0; position < output.size(); ++position) {
-    output[position].resize(element_count(step.to.shape_at(position)), ~Value{0});
+    output[position].resize(element_count(step.to.shape_at(position)), ~Token{0});
     to[position] = reinterpret_cast<std::byte*>(output[position].data());
   }
   play_rounds(step, values, from, to, mailbox);
@@ -96,7 +96,7 @@ void require_values(const TensorLayout& layout, const Buffers& buffers) {
     if (position != group[0]) continue;
     const std::vector<int64_t> elements = elements_at(layout, position);
     for (size_t i = 0; i < elements.size(); ++i) {
-      Value value = identity_of(layout.merge());
+      Token value = identity_of(layout.merge());
       for (const int64_t member : group) value = merged(layout.merge(), value, buffers[member][i]);
       if (value == part_of(elements[i], 0, 1, layout.merge())) continue;
       throw Failure(fmt::format("rank {} ends with a wrong value for element {}",
@@ -107,14 +107,14 @@ void require_values(const TensorLayout& layout, const Buffers& buffers) {
 
 void require_room(const TensorLayout& from, const Redistribution& plan) {
   const auto bytes_in = [](const TensorLayout& layout) {
-    return static_cast<double>(layout.tile_size()) * (layout.mesh().size() + 2) * sizeof(Value);
+    return static_cast<double>(layout.tile_size()) * (layout.mesh().size() + 2) * sizeof(Token);
   };
   double needed = bytes_in(from);
   for (const Step& step : plan.steps) {
     constexpr double kBytesPerMessage = 1000;
     const double peers = step.kind == StepKind::kPermute ? 1 : std::min(step.group, step.received);
     const bool equal_parts = step.kind != StepKind::kPermute && step.kind != StepKind::kExchange;
-    const double per_device = static_cast<double>(step.received) * sizeof(Value) +
+    const double per_device = static_cast<double>(step.received) * sizeof(Token) +
                               (equal_parts ? step.group : peers) * kBytesPerMessage;
     needed = std::max(needed, bytes_in(step.from) + bytes_in(step.to) + per_device * step.to.mesh().size());
   }
@@ -139,7 +139,7 @@ void check_redistribution(const TensorLayout& from, const TensorLayout& to, cons
   require_room(from, plan);
   Buffers buffers = scatter(from);
   const auto largest_buffer = [&] {
-    return std::ssize(*std::ranges::max_element(buffers, {}, &std::vector<Value>::size));
+    return std::ssize(*std::ranges::max_element(buffers, {}, &std::vector<Token>::size));
   };
   int64_t peak = largest_buffer();
   Mailbox mailbox;
@@ -152,7 +152,7 @@ void check_redistribution(const TensorLayout& from, const TensorLayout& to, cons
   }
   if (!(*now == to)) throw Failure("the plan does not end in the target layout");
   require_values(to, buffers);
-  constexpr int64_t kBytes = sizeof(Value);
+  constexpr int64_t kBytes = sizeof(Token);
   require_count("received", mailbox.received_bytes() / kBytes, plan.received);
   require_count("sent", mailbox.sent_bytes() / kBytes, plan.sent);
   require_count("peak", peak, plan.peak);

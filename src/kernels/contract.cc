@@ -43,10 +43,10 @@ struct Matrices {
 };
 
 // An operand as a batch of matrices: where it is if it can be, or else in a dense stand-in.
-class Operand {
+class ProductOperand {
  public:
-  Operand(const Array& array, Labels labels, const Group& batch, const Group& rows, const Group& columns,
-          DType dtype)
+  ProductOperand(const Array& array, Labels labels, const Group& batch, const Group& rows,
+                 const Group& columns, DType dtype)
       : labels_(labels), own_strides_(row_major_strides(array.shape())) {
     const std::optional<int64_t> row = stride_of(rows), column = stride_of(columns);
     if (array.dtype() == dtype && row && column && std::min(*row, *column) <= 1) {
@@ -193,7 +193,7 @@ void contract(const Array& a, Labels a_labels, const Array& b, Labels b_labels, 
   }
 
   const DType dtype = out.dtype() == DType::kBool ? DType::kUInt64 : compute_dtype(out.dtype());
-  Operand left(a, a_labels, batch, rows, depth, a.dtype()),
+  ProductOperand left(a, a_labels, batch, rows, depth, a.dtype()),
       right(b, b_labels, batch, depth, columns, b.dtype()),
       product(out, out_labels, batch, rows, columns, dtype);
   const Matrices &x = left.matrices(), &y = right.matrices(), &z = product.matrices();

@@ -19,7 +19,6 @@ using CopyLoops = LoopNest<2>;
 using Loop = CopyLoops::Loop;
 enum Side { kFrom, kTo };
 
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kTransposePatch = 16;
 constexpr int64_t kFewestRepeats = 8;
 constexpr int64_t kRepeatedBytes = 1024;

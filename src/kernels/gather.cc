@@ -13,10 +13,10 @@ namespace {
 
 // Strides count elements.
 using GatherLoops = LoopNest<3>;
-enum Operand { kTable, kIndices, kOut };
+enum GatherOperand { kTable, kIndices, kGathered };
 
 // Look-ups over a wider span are worth asking for ahead of time.
-constexpr uint64_t kCachedBytes = 2 << 20;
+constexpr uint64_t kCachedTableBytes = 2 << 20;
 
 int64_t stride_of(const Shape& shape, int dim) { return dim < 0 ? 0 : Lines(shape, dim).inner; }
 
@@ -157,7 +157,7 @@ class BlockWalk {
       for (int64_t done = 0; done < run_.extent; done += kChunk) {
         const int64_t count = std::min(kChunk, run_.extent - done);
         const std::span indices(reader_.read(at[kIndices], run_.strides[kIndices], count), count);
-        body(Blocks{window, indices, at[kTable], run_.strides[kTable], at[kOut]});
+        body(Blocks{window, indices, at[kTable], run_.strides[kTable], at[kGathered]});
         GatherLoops::advance(at, run_, count);
       }
     });
@@ -221,7 +221,7 @@ void gather(const Array& table, const Array& indices, const Lookup& lookup, Arra
   const int64_t block_bytes = walk.block_size() * element_bytes;
   const auto copy_with = [&](auto copy) {
     walk.for_each([&](const Blocks& blocks) {
-      const bool prefetches = blocks.window.held * blocks.window.stride * element_bytes > kCachedBytes;
+      const bool prefetches = blocks.window.held * blocks.window.stride * element_bytes > kCachedTableBytes;
       copy_blocks(copy, blocks, table.bytes(), out.bytes() + blocks.out_start * element_bytes, element_bytes,
                   prefetches);
     });

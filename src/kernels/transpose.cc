@@ -11,8 +11,7 @@
 namespace shardplan::kernels {
 namespace {
 
-constexpr int64_t kVectorBytes = 16;
-constexpr int64_t kCacheLine = 64;
+constexpr int64_t kSquareBytes = 16;
 constexpr int64_t kRowsAhead = 8;
 // Rows that are a multiple of this apart fall into few sets of the cache, and evict each other.
 constexpr int64_t kCollidingPitch = 256;
@@ -56,9 +55,9 @@ class Transposer {
   }
 
  private:
-  using Vector [[gnu::vector_size(kVectorBytes)]] = T;
+  using Vector [[gnu::vector_size(kSquareBytes)]] = T;
   static constexpr int64_t kSize = sizeof(T);
-  static constexpr int64_t kSide = kVectorBytes / kSize;
+  static constexpr int64_t kSide = kSquareBytes / kSize;
   static constexpr int64_t kTileSize = 32768 / kSize;
   // The bytes of each row of the result that a tile holds.
   static constexpr int64_t kTileRun = 256;
@@ -83,7 +82,7 @@ class Transposer {
 #pragma GCC unroll 16
     for (int64_t i = 0; i < Height; ++i) {
       Vector row;
-      std::memcpy(&row, from + std::min(i, rows - 1) * from_pitch, kVectorBytes);
+      std::memcpy(&row, from + std::min(i, rows - 1) * from_pitch, kSquareBytes);
       vectors[i] = row;
     }
     constexpr int kRounds = std::countr_zero(uint64_t{Height});

@@ -7,6 +7,8 @@
 
 namespace shardplan::kernels {
 
+inline constexpr int64_t kCacheLine = 64;
+
 // Rows of adjacent elements. Pitches are the bytes from one row to the next.
 struct Transposition {
   const std::byte* from;

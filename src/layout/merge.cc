@@ -7,12 +7,14 @@
 namespace shardplan {
 namespace {
 
-constexpr std::array<std::string_view, 6> kNames = {"sum", "prod", "max", "min", "bits", "best"};
+constexpr std::array<std::string_view, 6> kMergeNames = {"sum", "prod", "max", "min", "bits", "best"};
 
 }  // namespace
 
-std::string_view name_of(Merge merge) { return kNames[static_cast<size_t>(merge)]; }
+std::string_view name_of(Merge merge) { return kMergeNames[static_cast<size_t>(merge)]; }
 
-Merge parse_merge(std::string_view name) { return static_cast<Merge>(find_name("reduction", name, kNames)); }
+Merge parse_merge(std::string_view name) {
+  return static_cast<Merge>(find_name("reduction", name, kMergeNames));
+}
 
 }  // namespace shardplan

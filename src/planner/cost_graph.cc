@@ -24,7 +24,7 @@ double weight_of_node(const Graph& graph, const Flow& flow, const Event& event) 
   if (shares_memory(graph, event)) return 0;
   bool in_place = graph.nodes()[event.node].primitive->reinterprets;
   if (in_place) {
-    const Copy& read = flow.copies[event.reads[0]];
+    const TensorCopy& read = flow.copies[event.reads[0]];
     for (int at = read.source; at >= 0; at = flow.copies[at].source)
       in_place &= flow.copies[at].last <= read.born;
   }
@@ -83,7 +83,7 @@ CostGraph::CostGraph(Catalog& catalog, const Pins& pins, const Flow& flow, Setti
     if (is_new) links.emplace_back(ends, 0);
     links[place->second].second += weight;
   };
-  for (const Copy& copy : flow.copies) {
+  for (const TensorCopy& copy : flow.copies) {
     const Station station = stations_.emplace_back(station_for(copy));
     if (copy.source >= 0)
       link({stations_[copy.source], station, copy.in_bucket * catalog.graph()[copy.tensor].element.bytes()},
@@ -99,12 +99,12 @@ CostGraph::CostGraph(Catalog& catalog, const Pins& pins, const Flow& flow, Setti
   is_complete_ = true;
 }
 
-std::optional<CostGraph::Station> CostGraph::dictated(const Copy& copy) const {
+std::optional<CostGraph::Station> CostGraph::dictated(const TensorCopy& copy) const {
   if (copy.lies_as >= 0) return stations_[copy.lies_as];
   return copy.node >= 0 ? std::optional(Station{node_for(copy.node), copy.port}) : std::nullopt;
 }
 
-CostGraph::Station CostGraph::station_for(const Copy& copy) {
+CostGraph::Station CostGraph::station_for(const TensorCopy& copy) {
   const Graph& graph = catalog_.graph();
   // A weight that stays gathered through the step is too large to leave out of any count.
   const bool is_kept_weight = copy.stage == Stage::kKept && graph[copy.tensor].role == Role::kParameter;
@@ -122,7 +122,7 @@ CostGraph::Station CostGraph::station_for(const Copy& copy) {
   return entry->second = {static_cast<int>(problem_.costs.size()) - 1, catalog_.port(layouts), may_alias};
 }
 
-double CostGraph::weight_of(const Copy& copy) const {
+double CostGraph::weight_of(const TensorCopy& copy) const {
   return runs_of(catalog_.graph(), copy.first_for.node) * (copy.can_hide ? settings_.exposure : 1) /
          static_cast<double>(copy.in_bucket);
 }
@@ -130,7 +130,7 @@ double CostGraph::weight_of(const Copy& copy) const {
 double CostGraph::hideable_seconds(const Decision& decision) const {
   double seconds = 0;
   for (size_t index = 0; index < flow_.copies.size(); ++index) {
-    const Copy& copy = flow_.copies[index];
+    const TensorCopy& copy = flow_.copies[index];
     if (!copy.can_hide || decision.layouts[copy.source] == decision.layouts[index]) continue;
     seconds +=
         runs_of(catalog_.graph(), copy.first_for.node) *
@@ -187,12 +187,12 @@ void CostGraph::forbid(const Taboo& taboo) {
 }
 
 // When a tensor was made, or the one that it is a reshape of.
-int CostGraph::first_computed(const Copy& copy) const {
+int CostGraph::first_computed(const TensorCopy& copy) const {
   const Graph& graph = catalog_.graph();
   TensorId id = copy.tensor;
   while (graph[id].producer >= 0 && graph.nodes()[graph[id].producer].primitive->reinterprets)
     id = graph.nodes()[graph[id].producer].inputs[0];
-  const Copy& home = flow_.copies[flow_.homes[id]];
+  const TensorCopy& home = flow_.copies[flow_.homes[id]];
   return std::max(0, home.source >= 0 ? flow_.copies[home.source].born : home.born);
 }
 
@@ -215,16 +215,16 @@ std::vector<solver::Problem::Hold> CostGraph::holds() const {
       all[place->second].bytes[choice] += tiles[choice] * element_bytes;
   };
   // A reshape's output is counted as a longer life of the copy that it reads.
-  std::vector<Copy> copies = flow_.copies;
+  std::vector<TensorCopy> copies = flow_.copies;
   for (size_t index = flow_.events.size(); index-- > 0;) {
     const Event& event = flow_.events[index];
     if (!shares_memory(catalog_.graph(), event)) continue;
-    Copy &read = copies[event.reads[0]], &made = copies[event.writes[0]];
+    TensorCopy &read = copies[event.reads[0]], &made = copies[event.writes[0]];
     read.last = std::max(read.last, made.last);
     made.source = event.reads[0];
   }
   for (size_t index = 0; index < stations_.size(); ++index) {
-    const Copy& copy = copies[index];
+    const TensorCopy& copy = copies[index];
     // An alias costs nothing for as long as any copy that it may stand for is counted.
     int covered = copy.born - 1;
     for (int at = copy.source; at >= 0; at = copies[at].source) covered = std::max(covered, copies[at].last);

@@ -64,11 +64,11 @@ class CostGraph {
   // A redistribution of elements of so many bytes, or with 0, a demand that two layouts be equal.
   using Link = std::tuple<Station, Station, int64_t>;
 
-  Station station_for(const Copy& copy);
-  std::optional<Station> dictated(const Copy& copy) const;
+  Station station_for(const TensorCopy& copy);
+  std::optional<Station> dictated(const TensorCopy& copy) const;
 
-  double weight_of(const Copy& copy) const;
-  int first_computed(const Copy& copy) const;
+  double weight_of(const TensorCopy& copy) const;
+  int first_computed(const TensorCopy& copy) const;
   std::vector<int64_t> table_for(const Link& link, double weight);
   void connect(const Link& link, double weight);
   void forbid(const Taboo& taboo);

@@ -13,7 +13,7 @@ constexpr int kMostWithParts = 100;
 constexpr int kAllOfIt = -1;
 
 // Something that axes can split.
-struct Slot {
+struct Opening {
   int factor;
   int piece;
   int64_t size;
@@ -26,7 +26,7 @@ class Enumerator {
       : signature_(signature), mesh_(mesh), freedom_(std::move(freedom)), assignment_(freedom_.start) {
     add_slots();
     // On many axes, give up the pieces first, and then treat adjacent axes as one.
-    if (too_many()) std::erase_if(slots_, [](const Slot& slot) { return slot.piece != kAllOfIt; });
+    if (too_many()) std::erase_if(slots_, [](const Opening& slot) { return slot.piece != kAllOfIt; });
     for (auto& axes = freedom_.axes; too_many();) {
       const auto major =
           std::ranges::adjacent_find(axes, [](auto a, auto b) { return a.stride == b.span(); });
@@ -69,8 +69,8 @@ class Enumerator {
   bool too_many() const { return std::pow(slots_.size() + 1, freedom_.axes.size()) > kMostAssignments; }
 
   // A factor is split as a whole or by its pieces, not both. A piece keeps over half its devices busy.
-  bool takes(const Slot& slot, DeviceAxis axis) const {
-    const auto clashes = [&](const Slot& other) {
+  bool takes(const Opening& slot, DeviceAxis axis) const {
+    const auto clashes = [&](const Opening& other) {
       return other.factor == slot.factor && !other.axes.empty() &&
              (other.piece == kAllOfIt) != (slot.piece == kAllOfIt);
     };
@@ -87,7 +87,7 @@ class Enumerator {
     if (is_counting_ && count_ > kMostWithParts) return;
     place_from(next);
     const bool may_cut = cuts_freely_ || (cut_from == 0 && next == freedom_.axes.size());
-    for (Slot& slot : slots_) {
+    for (Opening& slot : slots_) {
       // The rest of that one axis then goes only to another small piece, as from key heads to their groups.
       if (!cuts_freely_ && cut_from > 0 && slot.size >= cut_from) continue;
       const int64_t room = ceil_div(slot.size, group_size(slot.axes)), part = std::gcd(room, axis.count);
@@ -118,9 +118,9 @@ class Enumerator {
   void finish() {
     if (is_counting_) return void(++count_);
     emit();
-    if (std::ranges::none_of(slots_, [](const Slot& slot) { return slot.axes.size() > 1; })) return;
+    if (std::ranges::none_of(slots_, [](const Opening& slot) { return slot.axes.size() > 1; })) return;
     const auto reverse = [&] {
-      for (Slot& slot : slots_) std::ranges::reverse(slot.axes);
+      for (Opening& slot : slots_) std::ranges::reverse(slot.axes);
     };
     reverse();
     emit();
@@ -128,7 +128,7 @@ class Enumerator {
   }
 
   // False if the major axis would leave all but its first device empty.
-  static bool uses_every_axis(const Slot& slot) {
+  static bool uses_every_axis(const Opening& slot) {
     const int64_t ways = group_size(slot.axes);
     return ceil_div(slot.size, ways) * (ways / slot.axes.front().count) < slot.size;
   }
@@ -136,7 +136,7 @@ class Enumerator {
   void emit() {
     assignment_.splits = freedom_.start.splits;
     for (size_t index = 0; index < slots_.size(); ++index) {
-      const Slot& slot = slots_[index];
+      const Opening& slot = slots_[index];
       if (slot.axes.empty()) continue;
       if (!uses_every_axis(slot)) return;
       Split& split = assignment_.splits[slot.factor];
@@ -158,7 +158,7 @@ class Enumerator {
     std::ranges::move(shardings_of(signature_, mesh_, assignment_), std::back_inserter(found_));
   }
 
-  void split_offsets(const Slot& slot) {
+  void split_offsets(const Opening& slot) {
     const int group = signature_.factors[slot.factor].offset_group;
     for (size_t index = 0; index < signature_.factors.size(); ++index) {
       const Factor& factor = signature_.factors[index];
@@ -171,7 +171,7 @@ class Enumerator {
   const Mesh& mesh_;
   Freedom freedom_;
   Assignment assignment_;
-  std::vector<Slot> slots_;
+  std::vector<Opening> slots_;
   std::vector<Sharding> found_;
   bool is_counting_ = false;
   int count_ = 0;

@@ -95,7 +95,7 @@ class Tracer {
     for (const TensorId id : graph_.sources()) weights += graph_[id].role == Role::kParameter ? bytes(id) : 0;
     const int64_t bucket = std::min(weights, bucket_bytes(weights, catalog_.mesh(), catalog_.cluster()));
     const std::vector<Family> families = families_of(graph_);
-    for (Copy& copy : flow_.copies) {
+    for (TensorCopy& copy : flow_.copies) {
       if (copy.source < 0 || families[copy.tensor] == Family::kData) continue;
       const auto count =
           static_cast<uint64_t>(std::clamp<int64_t>(bucket / bytes(copy.tensor), 1, kMostInBucket));
@@ -138,7 +138,7 @@ class Tracer {
 
   int now() const { return static_cast<int>(flow_.events.size()); }
 
-  int add(Copy copy) {
+  int add(TensorCopy copy) {
     copy.last = copy.born;
     flow_.copies.push_back(copy);
     return static_cast<int>(flow_.copies.size()) - 1;
@@ -170,7 +170,7 @@ class Tracer {
     const Operand use = tensors_[id].first_read;
     const Role role = graph_[id].role;
     Ports wanted = tensors_[id].wanted();
-    Copy copy{id, pinned(pins_.tensors, id), Stage::kHome, use};
+    TensorCopy copy{id, pinned(pins_.tensors, id), Stage::kHome, use};
     const bool is_state = role == Role::kOptimizerState || role == Role::kMasterWeights;
     if (copy.lies_as = leader_of(id); copy.lies_as >= 0) {
       copy.port = flow_.copies[copy.lies_as].port;
@@ -228,7 +228,7 @@ class Tracer {
   // Takes a new tensor to its pin, or to where the source that it replaces is stored. An output must at least
   // have its reductions finished.
   int settle(int made) {
-    const Copy copy = flow_.copies[made];
+    const TensorCopy copy = flow_.copies[made];
     const Tensor& tensor = graph_[copy.tensor];
     if (tensor.replaces >= 0) {
       const int old = flow_.homes[tensor.replaces];

@@ -22,7 +22,7 @@ struct Operand {
   int index = 0;
 };
 
-struct Copy {
+struct TensorCopy {
   TensorId tensor;
   const Port* port;
   Stage stage;
@@ -50,7 +50,7 @@ struct Event {
 
 struct Flow {
   std::vector<const Candidates*> candidates;  // By node.
-  std::vector<Copy> copies;
+  std::vector<TensorCopy> copies;
   std::vector<Event> events;
   // Copies, as Program has buffers.
   std::vector<int> sources;

@@ -7,7 +7,7 @@ namespace {
 
 // Prices are in multiples of the one at which the unlimited answer's memory costs as much as its time.
 constexpr double kFirstPrice = 0.5, kPriceStep = 8, kHighestPrice = 256;
-constexpr int kMostRounds = 10;
+constexpr int kMostPrices = 10;
 constexpr double kCloseEnough = 2e-3;
 
 }  // namespace
@@ -59,7 +59,7 @@ double Shortlist::search(int64_t limit, double cutoff) {
   double bound = unlimited_.bound, price = kFirstPrice * unit;
   Answer over = unlimited_;
   std::optional<Answer> under;
-  for (int round = 0; round < kMostRounds && bound < cutoff; ++round) {
+  for (int round = 0; round < kMostPrices && bound < cutoff; ++round) {
     Answer answer = solve_at(price, at_peak_);
     bound = std::max(bound, answer.bound - price * room);
     // Nothing much better than the two that tie at this price, so it is the right one.

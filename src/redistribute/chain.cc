@@ -12,7 +12,7 @@ int64_t count_needed(DeviceAxis axis, int64_t blocks) {
 
 }  // namespace
 
-Chain::Chain(const TensorLayout& layout, bool by_dimension)
+StepChain::StepChain(const TensorLayout& layout, bool by_dimension)
     : layout(&layout), elements(element_count(layout.shape())), even(layout.is_even()) {
   int64_t outer = elements;
   const auto add = [&](int64_t block, DeviceAxis axis) {

@@ -5,9 +5,9 @@
 namespace shardplan {
 
 // A layout's digits of the row-major index, down to blocks of 1. Made once for a layout, used for many pairs.
-struct Chain {
+struct StepChain {
   // Keeping the dimensions apart keeps every state in the layout's shape, but only suits pairs of one shape.
-  Chain(const TensorLayout& layout, bool by_dimension);
+  StepChain(const TensorLayout& layout, bool by_dimension);
 
   const TensorLayout* layout;
   int64_t elements;

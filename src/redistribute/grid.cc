@@ -67,7 +67,7 @@ bool sort_and_nest(std::vector<int64_t>& boundaries) {
 
 }  // namespace
 
-void Grid::reset(const Chain& source, const Chain& target) {
+void Grid::reset(const StepChain& source, const StepChain& target) {
   constexpr size_t kUsualPieces = 48;
   chains_ = {&source, &target};
   elements_ = source.elements;

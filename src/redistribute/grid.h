@@ -59,7 +59,7 @@ class Grid {
   };
 
   // The chains must outlive their use here, and have at least one element. A grid reuses its memory.
-  void reset(const Chain& source, const Chain& target);
+  void reset(const StepChain& source, const StepChain& target);
 
   const TensorLayout& end(Side side) const { return *chains_[side]->layout; }
   const State& state(Side side) const { return states_[side]; }
@@ -123,7 +123,7 @@ class Grid {
   void list_digits(const State& state, std::vector<Digit>& digits) const;
   int64_t most_missing_by_device(const State& a, const State& b) const;
 
-  std::array<const Chain*, 2> chains_ = {};
+  std::array<const StepChain*, 2> chains_ = {};
   int64_t elements_ = 0;
   bool even_ = true;
   bool common_atoms_ = true;
@@ -159,8 +159,8 @@ struct Comparison {
 
   int64_t most_missing() const { return grid.most_missing(grid.state(kSource), grid.state(kTarget)); }
 
-  Chain source;
-  Chain target;
+  StepChain source;
+  StepChain target;
   Grid grid;
 };
 

@@ -9,8 +9,8 @@
 namespace shardplan {
 namespace {
 
-std::vector<Chain> chains_of(std::span<const TensorLayout> layouts, const TensorLayout& first) {
-  std::vector<Chain> chains;
+std::vector<StepChain> chains_of(std::span<const TensorLayout> layouts, const TensorLayout& first) {
+  std::vector<StepChain> chains;
   chains.reserve(layouts.size());
   for (const TensorLayout& layout : layouts) {
     if (layout.shape() != first.shape() || !layout.mesh().same_devices(first.mesh())) {
@@ -41,7 +41,7 @@ class Pricer {
   Pricer(const RedistributeOptions& options, const Mesh& mesh)
       : options_(options), router_(options, mesh, mesh) {}
 
-  double price(const Chain& source, const Chain& target) {
+  double price(const StepChain& source, const StepChain& target) {
     const auto by_steps = [&] { return redistribute(*source.layout, *target.layout, options_).seconds; };
     if (source.elements == 0) return by_steps();
     router_.start_on(source, target);
@@ -73,10 +73,10 @@ std::vector<double> price_table(std::span<const TensorLayout> from, std::span<co
   std::vector<double> prices;
   if (from.empty() || to.empty()) return prices;
   prices.reserve(from.size() * to.size());
-  const std::vector<Chain> sources = chains_of(from, from[0]), targets = chains_of(to, from[0]);
+  const std::vector<StepChain> sources = chains_of(from, from[0]), targets = chains_of(to, from[0]);
   Pricer pricer(options, from[0].mesh());
-  for (const Chain& source : sources) {
-    for (const Chain& target : targets) prices.push_back(pricer.price(source, target));
+  for (const StepChain& source : sources) {
+    for (const StepChain& target : targets) prices.push_back(pricer.price(source, target));
   }
   return prices;
 }

@@ -30,7 +30,7 @@ bool is_better(const Redistribution& plan, const Redistribution& other, Objectiv
 Redistribution plan_by_route(const TensorLayout& from, const TensorLayout& to,
                              const RedistributeOptions& options) {
   const bool by_dimension = from.shape() == to.shape();
-  const Chain source(from, by_dimension), target(to, by_dimension);
+  const StepChain source(from, by_dimension), target(to, by_dimension);
   Router router(options, from.mesh(), to.mesh());
   router.start_on(source, target);
   const Route& route = router.find();

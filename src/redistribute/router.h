@@ -15,7 +15,7 @@ class Router {
   Router(const RedistributeOptions& options, const Mesh& from, const Mesh& to);
   Router(const Router&) = delete;
 
-  void start_on(const Chain& source, const Chain& target) { grid_.reset(source, target); }
+  void start_on(const StepChain& source, const StepChain& target) { grid_.reset(source, target); }
   // Valid until the next start. The route has no hops if each device has its elements already.
   const Route& find();
   // Whether the route found is a portable one that had to outgrow its ends.

@@ -34,8 +34,6 @@ Graph wide(OpCase test) {
   return graph_of(test);
 }
 
-std::string attrs(std::string_view text) { return fmt::format(R"("attrs": {{{}}})", text); }
-
 Value doubles(const Shape& shape, const Numbers& values) { return array(shape, values, DType::kFloat64); }
 
 // A graph whose last output is the loss, with the gradients of the named tensors.

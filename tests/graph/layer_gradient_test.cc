@@ -11,8 +11,6 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-std::string attrs(std::string_view list) { return fmt::format(R"("attrs": {{{}}})", list); }
-
 Graph rewritten(const Graph& graph) {
   return rewrite(graph, std::vector<bool>(graph.tensors().size())).graph;
 }
@@ -34,8 +32,8 @@ Shape products(const Graph& graph, const Node& node) {
 }
 
 // A graph with its backward pass, for all of its float inputs or for the named ones.
-struct Differentiated {
-  explicit Differentiated(Graph forward, const std::vector<std::string>& names = {})
+struct WithBackward {
+  explicit WithBackward(Graph forward, const std::vector<std::string>& names = {})
       : graph(std::move(forward)) {
     std::vector<TensorId> sources;
     for (const TensorId id : graph.sources()) {
@@ -82,7 +80,7 @@ NamedValues all_inputs(const Graph& graph, NamedValues given) {
 }
 
 void expect_as_written(const std::string& json, std::string_view primitive, const NamedValues& given = {}) {
-  const Differentiated written(parse_spec(json)), fused(rewritten(parse_spec(json)));
+  const WithBackward written(parse_spec(json)), fused(rewritten(parse_spec(json)));
   fused.only(primitive);
   const NamedValues inputs = all_inputs(written.graph, given);
   const std::vector<Value> expected = written.run(inputs), found = fused.run(inputs);
@@ -139,7 +137,7 @@ TEST(AttentionGradient, AnInputThatOnlyMasksHasNone) {
   const Graph graph = rewritten(parse_spec(attention_by(
       " m:float64:4,5 low:float64:",
       {node("Less", "m low", "hide"), node("Where", "hide low s", "t"), node("Softmax", "t", "p")})));
-  EXPECT_THAT(Differentiated(graph, {"m"}).gradients, ElementsAre(-1));
+  EXPECT_THAT(WithBackward(graph, {"m"}).gradients, ElementsAre(-1));
   EXPECT_GT(expect_finite_differences(graph, {.given = {{"low", array({}, {0}, DType::kFloat64)}}}), 10);
 }
 
@@ -168,7 +166,7 @@ TEST(AttentionGradient, AddsUpOverAFewHeadsAtATime) {
 
 TEST(AttentionGradient, IsFiveProductsAndSplitsAsTheForwardPassDoes) {
   const Graph graph = rewritten(parse_spec(attention("", R"("is_causal": 1)")));
-  const Differentiated all(graph), values(graph, {"v"});
+  const WithBackward all(graph), values(graph, {"v"});
   const Node& node = all.only("AttentionGradient");
   constexpr int64_t kScores = int64_t{2} * 4 * 6 * 5;
   EXPECT_THAT(products(all.graph, node),
@@ -197,7 +195,7 @@ TEST(ExpertsGradient, IsThatOfTheGatherAndTheProduct) {
 }
 
 TEST(ExpertsGradient, CostsWhatTheForwardPassDoesAndCopiesNoTable) {
-  const Differentiated back(
+  const WithBackward back(
       rewritten(parse_spec(spec("w:float64:8,6,4 t:float64:32,4,1 i:int64:32",
                                 {node("Gather", "w i", "own"), node("MatMul", "own t", "y")}))));
   const std::vector<const Node*> experts = nodes_of(back.graph, "Experts");
@@ -302,8 +300,8 @@ TEST(WindowGradient, AMaxGoesToTheFirstOfItsTies) {
 }
 
 TEST(WindowGradient, EachOfAConvolutionsIsOneProductOfItsSize) {
-  const Differentiated back(one_op("Conv", "a:float64:4,6,8,8 b:float64:10,3,3,3",
-                                   R"("group": 2, "strides": [2, 2], "pads": [1, 1, 1, 1])"));
+  const WithBackward back(one_op("Conv", "a:float64:4,6,8,8 b:float64:10,3,3,3",
+                                 R"("group": 2, "strides": [2, 2], "pads": [1, 1, 1, 1])"));
   const std::vector<const Node*> convolutions = nodes_of(back.graph, "Convolve");
   ASSERT_EQ(convolutions.size(), 2);
   const Node& weights = back.only("ConvolveGradient");
@@ -317,7 +315,7 @@ TEST(WindowGradient, EachOfAConvolutionsIsOneProductOfItsSize) {
 TEST(BackwardPrimitives, RefuseAttributesAndInputsThatDoNotSuitThem) {
   const auto error = [](const Graph& forward, const char* primitive, const Attributes& changes,
                         int twice = -1) {
-    Differentiated back(forward);
+    WithBackward back(forward);
     Node node = back.only(primitive);
     for (const auto& [name, value] : changes.all()) node.attributes.set(name, value);
     if (twice >= 0) node.inputs.back() = node.inputs[twice];

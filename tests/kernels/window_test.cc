@@ -6,7 +6,7 @@ namespace shardplan::kernels {
 namespace {
 
 // Two images of two channels, large enough to be unfolded in several blocks.
-struct Case {
+struct WindowCase {
   Shape image;
   Shape windows;
   std::array<Sweep, 2> sweeps;
@@ -14,7 +14,7 @@ struct Case {
 
 // Calls body(window, tap, place) for each tap that lies in a plane of the image.
 template <class Body>
-void for_each_tap(const Case& c, const Body& body) {
+void for_each_tap(const WindowCase& c, const Body& body) {
   const auto& [down, across] = c.sweeps;
   const int64_t height = c.image[2], width = c.image[3], columns = c.windows[3];
   for (int64_t window = 0; window < c.windows[2] * columns; ++window) {
@@ -29,7 +29,7 @@ void for_each_tap(const Case& c, const Body& body) {
   }
 }
 
-void expect_plain_results(const Case& c) {
+void expect_plain_results(const WindowCase& c) {
   const int64_t taps = c.sweeps[0].taps * c.sweeps[1].taps;
   const Array image = random_integers(kFloat32, c.image, -99, 99),
               gradient = random_integers(kFloat32, c.windows, -2, 2),

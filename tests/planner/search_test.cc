@@ -28,7 +28,7 @@ std::vector<Forecast> all_programs(const Graph& graph, const Mesh& mesh, const C
   const std::function<void(size_t)> place = [&](size_t index) {
     if (index == flow.copies.size())
       return forecasts.push_back(forecast(graph, lower(catalog, flow, decision), cluster));
-    const Copy& copy = flow.copies[index];
+    const TensorCopy& copy = flow.copies[index];
     for (int choice = 0; choice < std::ssize(copy.port->layouts); ++choice) {
       if (copy.node >= 0 && decision.candidates[copy.node] != choice) continue;
       decision.layouts[index] = copy.port->layouts[choice];

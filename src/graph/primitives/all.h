@@ -42,6 +42,12 @@ inline void require_room_for_indices(DType dtype, int64_t extent) {
     fail("{} cannot hold the index {}", name_of(dtype), extent - 1);
 }
 
+inline bool is_view(const Node& node) {
+  return node.primitive == &kReshape || node.primitive == &kTranspose || node.primitive == &kTile;
+}
+
+inline Merge merge_of(const NodeView& view) { return parse_merge(view.attributes().text("merge")); }
+
 // Gives an array another shape for as long as this lives.
 class Reshaped {
  public:

@@ -16,8 +16,6 @@
 namespace shardplan::primitives {
 namespace {
 
-using Kind = Steps::Kind;
-
 // Heads are taken a few at a time, so that their scores stay in the cache.
 constexpr int64_t kScoresInCache = 1 << 14;
 // One head's queries are cut only beyond this, since products of few rows are slow.
@@ -40,7 +38,7 @@ Steps steps_of(const NodeView& view, const Equation& equation) {
   return steps;
 }
 
-std::vector<Signature> signature_of(const NodeView& view) {
+std::vector<Signature> attention_signatures(const NodeView& view) {
   const Equation equation = Equation::from(view.attributes());
   const Steps steps = written_steps(view, equation);
   return {labelled_signature(view, equation, FactorKind::kWhole, steps.dtype(steps.results()[0]))};
@@ -75,9 +73,9 @@ std::vector<Signature> gradient_signature(const NodeView& view) {
 }
 
 // Every value has a dimension for every label, of size 1 where it lacks it, so that they broadcast.
-class Runner {
+class AttentionRunner {
  public:
-  explicit Runner(const Call& call)
+  explicit AttentionRunner(const Call& call)
       : call_(call),
         signature_(call.node.signatures.front()),
         equation_(Equation::from(call.attributes())),
@@ -92,7 +90,7 @@ class Runner {
       const Steps::Step& step = steps_[value];
       depends_[value] = step.labels;
       for (const int argument : step.arguments) depends_[value] |= depends_[argument];
-      if (step.kind != Kind::kInput && sizes_.count(step.labels) > sizes_.count(scores_))
+      if (step.kind != Steps::Kind::kInput && sizes_.count(step.labels) > sizes_.count(scores_))
         scores_ = step.labels;
     }
   }
@@ -145,7 +143,7 @@ class Runner {
     const LabelSet choices = scores_ & Equation::labels_in(equation_.output);
     LabelSet heads = choices, cut = 0;
     for (const int value : needed_) {
-      if (steps_[value].kind != Kind::kContract) continue;
+      if (steps_[value].kind != Steps::Kind::kContract) continue;
       for (const int argument : steps_[value].arguments) heads &= steps_[argument].labels;
     }
     for (const auto& [labels, limit] :
@@ -188,19 +186,19 @@ class Runner {
   void compute(const Steps::Step& step, const std::vector<const Array*>& in, const Block& block,
                Array& out) const {
     switch (step.kind) {
-      case Kind::kInput:
+      case Steps::Kind::kInput:
         return load(step.input, block.first, out);
-      case Kind::kConstant:
+      case Steps::Kind::kConstant:
         return kernels::cast(Array::of(step.dtype, out.shape(), {step.constant}), out);
-      case Kind::kApply:
+      case Steps::Kind::kApply:
         return kernels::apply(*kernels::find_function(step.function), in, out);
-      case Kind::kCast:
+      case Steps::Kind::kCast:
         return kernels::cast(*in[0], out);
-      case Kind::kReduce:
+      case Steps::Kind::kReduce:
         return kernels::reduce(step.merge, *in[0], out);
-      case Kind::kContract:
+      case Steps::Kind::kContract:
         return contract(step, *in[0], *in[1], out);
-      case Kind::kBroadcast:
+      case Steps::Kind::kBroadcast:
         return kernels::tile(*in[0], out);
     }
   }
@@ -264,17 +262,17 @@ class Runner {
   std::vector<Array> sums_;        // By output. Empty unless several blocks add to it.
 };
 
-void kernel(const Call& call) {
-  if (!zero_if_idle(call)) Runner(call).run();
+void attention_kernel(const Call& call) {
+  if (!zero_if_idle(call)) AttentionRunner(call).run();
 }
 
-void price(const NodeView& view, const Sharding& sharding, Work& work) {
+void price_attention(const NodeView& view, const Sharding& sharding, Work& work) {
   const Equation equation = Equation::from(view.attributes());
   const Steps steps = steps_of(view, equation);
   const LocalSizes sizes(equation, sharding, 0);
   for (const int value : steps.needed()) {
     const Steps::Step& step = steps[value];
-    if (step.kind != Kind::kContract) {
+    if (step.kind != Steps::Kind::kContract) {
       if (!step.arguments.empty())
         work.operations += static_cast<double>(sizes.count(step.labels | steps[step.arguments[0]].labels));
       continue;
@@ -284,7 +282,7 @@ void price(const NodeView& view, const Sharding& sharding, Work& work) {
   }
 }
 
-std::vector<TensorId> gradient(const Pullback& back) {
+std::vector<TensorId> attention_gradient(const Pullback& back) {
   Shape asked, wanted;
   for (int64_t input = 0; input < std::ssize(back.wanted); ++input) {
     if (back.wanted[input]) asked.push_back(input);
@@ -312,16 +310,16 @@ std::vector<TensorId> gradient(const Pullback& back) {
 
 const Primitive kAttention = {.name = "Attention",
                               .max_inputs = kAnyNumber,
-                              .signatures = signature_of,
-                              .kernel = kernel,
-                              .gradient = gradient,
-                              .price = price};
+                              .signatures = attention_signatures,
+                              .kernel = attention_kernel,
+                              .gradient = attention_gradient,
+                              .price = price_attention};
 
 const Primitive kAttentionGradient = {.name = "AttentionGradient",
                                       .min_inputs = 2,
                                       .max_inputs = kAnyNumber,
                                       .signatures = gradient_signature,
-                                      .kernel = kernel,
-                                      .price = price};
+                                      .kernel = attention_kernel,
+                                      .price = price_attention};
 
 }  // namespace shardplan::primitives

@@ -4,7 +4,7 @@
 namespace shardplan::primitives {
 namespace {
 
-std::vector<Signature> signature_of(const NodeView& view) {
+std::vector<Signature> contract_signatures(const NodeView& view) {
   require_numbers(view.input(0));
   require_same_dtype(view.input(0), view.input(1));
   const Equation equation = Equation::from(view.attributes());
@@ -16,7 +16,7 @@ std::vector<Signature> signature_of(const NodeView& view) {
   return {std::move(signature)};
 }
 
-void kernel(const Call& call) {
+void contract_kernel(const Call& call) {
   if (zero_if_idle(call)) return;
   const Equation equation = Equation::from(call.attributes());
   const LocalSizes sizes(equation, call.sharding, call.position);
@@ -26,7 +26,7 @@ void kernel(const Call& call) {
   kernels::contract(call.in[0]->view(sizes.of(a)), a, call.in[1]->view(sizes.of(b)), b, out, *call.out[0]);
 }
 
-void price(const NodeView& view, const Sharding& sharding, Work& work) {
+void price_contract(const NodeView& view, const Sharding& sharding, Work& work) {
   const Signature& signature = view.node.signatures.front();
   const LabelSet a = Equation::labels_in(signature.inputs[0]), b = Equation::labels_in(signature.inputs[1]);
   const LocalSizes sizes({view.attributes().integers("sizes"), signature.inputs}, sharding, 0);
@@ -41,7 +41,7 @@ bool is_weight(const Graph& graph, TensorId id) {
 }
 
 // Each operand's is the same product, with that operand and the output in each other's places.
-std::vector<TensorId> gradient(const Pullback& pullback) {
+std::vector<TensorId> contract_gradient(const Pullback& pullback) {
   const Node& node = pullback.node;
   std::vector<TensorId> gradients(2, -1);
   // A weight's comes last, so that it can run beside a collective on the activation's.
@@ -64,9 +64,9 @@ std::vector<TensorId> gradient(const Pullback& pullback) {
 const Primitive kContract = {.name = "Contract",
                              .min_inputs = 2,
                              .max_inputs = 2,
-                             .signatures = signature_of,
-                             .kernel = kernel,
-                             .gradient = gradient,
-                             .price = price};
+                             .signatures = contract_signatures,
+                             .kernel = contract_kernel,
+                             .gradient = contract_gradient,
+                             .price = price_contract};
 
 }  // namespace shardplan::primitives

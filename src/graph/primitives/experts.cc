@@ -50,7 +50,7 @@ Equation operands_of(const NodeView& view, Equation equation) {
   return equation;
 }
 
-std::vector<Signature> signature_of(const NodeView& view) {
+std::vector<Signature> experts_signatures(const NodeView& view) {
   require_numbers(view.input(0));
   require_same_dtype(view.input(0), view.input(1));
   if (!is_integer(view.input(2).dtype())) fail("its indices must be integers");
@@ -111,7 +111,7 @@ struct Share {
   const Split& experts;
 };
 
-void kernel(const Call& call) {
+void experts_kernel(const Call& call) {
   if (zero_if_idle(call)) return;
   const Share share(call, call.sharding, call.position);
   const Roles& roles = share.roles;
@@ -156,7 +156,7 @@ void gradient_kernel(const Call& call) {
 }
 
 // Tokens are taken to spread evenly over the experts.
-void price(const NodeView& view, const Sharding& sharding, Work& work) {
+void price_experts(const NodeView& view, const Sharding& sharding, Work& work) {
   const Share share(view, sharding, 0);
   const Roles& roles = share.roles;
   const LocalSizes& sizes = share.sizes;
@@ -189,7 +189,7 @@ TensorId data_gradient(const Pullback& back) {
   return back.graph.add_node(kReduce.name, {each}, {{"merge", "sum"}, {"axes", axes}})[0];
 }
 
-std::vector<TensorId> gradient(const Pullback& back) {
+std::vector<TensorId> experts_gradient(const Pullback& back) {
   std::vector<TensorId> found(3, -1);
   if (back.wanted[1]) found[1] = data_gradient(back);
   if (back.wanted[0]) {
@@ -205,16 +205,16 @@ std::vector<TensorId> gradient(const Pullback& back) {
 const Primitive kExperts = {.name = "Experts",
                             .min_inputs = 3,
                             .max_inputs = 3,
-                            .signatures = signature_of,
-                            .kernel = kernel,
-                            .gradient = gradient,
-                            .price = price};
+                            .signatures = experts_signatures,
+                            .kernel = experts_kernel,
+                            .gradient = experts_gradient,
+                            .price = price_experts};
 
 const Primitive kExpertsGradient = {.name = "ExpertsGradient",
                                     .min_inputs = 3,
                                     .max_inputs = 3,
-                                    .signatures = signature_of,
+                                    .signatures = experts_signatures,
                                     .kernel = gradient_kernel,
-                                    .price = price};
+                                    .price = price_experts};
 
 }  // namespace shardplan::primitives

@@ -78,7 +78,7 @@ bool is_linear(const Steps& steps, const std::vector<DType>& dtypes) {
   });
 }
 
-std::vector<Signature> signature_of(const NodeView& view) {
+std::vector<Signature> fused_signatures(const NodeView& view) {
   const Steps steps = Chain::steps_of(view.attributes());
   const std::vector<DType> dtypes = dtypes_of(view, steps);
   const std::vector<int64_t> results = view.attributes().integers("results");
@@ -134,9 +134,9 @@ Shape shape_of(const std::vector<const Array*>& operands) {
   return broadcast(shapes);
 }
 
-class Runner {
+class FusedRunner {
  public:
-  explicit Runner(const Call& call)
+  explicit FusedRunner(const Call& call)
       : call_(call),
         steps_(Chain::steps_of(call.attributes())),
         dtypes_(dtypes_of(call, steps_)),
@@ -234,12 +234,12 @@ class Runner {
   std::vector<const Array*> homes_;  // The input or output in which its value lies, if any.
 };
 
-void kernel(const Call& call) {
-  Runner runner(call);
+void fused_kernel(const Call& call) {
+  FusedRunner runner(call);
   return reduces(call) ? runner.reduce() : runner.write_outputs();
 }
 
-void price(const NodeView& view, const Sharding& sharding, Work& work) {
+void price_fused(const NodeView& view, const Sharding& sharding, Work& work) {
   int64_t elements = sharding.outputs[0].tile_size();
   for (const TensorLayout& input : sharding.inputs) elements = std::max(elements, input.tile_size());
   const auto computes = [](const Chain::Step& step) { return !step.arguments.empty(); };
@@ -250,7 +250,10 @@ void price(const NodeView& view, const Sharding& sharding, Work& work) {
 
 }  // namespace
 
-const Primitive kFused = {
-    .name = "Fused", .max_inputs = kAnyNumber, .signatures = signature_of, .kernel = kernel, .price = price};
+const Primitive kFused = {.name = "Fused",
+                          .max_inputs = kAnyNumber,
+                          .signatures = fused_signatures,
+                          .kernel = fused_kernel,
+                          .price = price_fused};
 
 }  // namespace shardplan::primitives

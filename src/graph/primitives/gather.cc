@@ -68,7 +68,7 @@ void write_rows(const Call& call, std::span<Letter> letters) {
   }
 }
 
-void kernel(const Call& call) {
+void gather_kernel(const Call& call) {
   const bool routed = !call.sharding.peers.empty();
   const kernels::Lookup lookup = lookup_at(call, call.position);
   const Array own = routed ? indices_for(call, lookup.index_dim, call.position) : Array();
@@ -83,7 +83,7 @@ void kernel(const Call& call) {
   }
 }
 
-void price(const NodeView& view, const Sharding& sharding, Work& work) {
+void price_gather(const NodeView& view, const Sharding& sharding, Work& work) {
   const int64_t element = view.input(0).element.bytes();
   const int64_t rows = sharding.outputs[0].tile_size() * element;
   // Only the rows that are asked for are read.
@@ -93,7 +93,7 @@ void price(const NodeView& view, const Sharding& sharding, Work& work) {
   work.expected_bytes = rows - ceil_div(rows, group_size(sharding.peers));
 }
 
-Tensors gradient(const Pullback& pullback) {
+Tensors gather_gradient(const Pullback& pullback) {
   Backward backward(pullback.graph);
   const Node& node = pullback.node;
   return {backward.scatter_add(pullback.gradients[0], node.inputs[1], backward.shape(node.inputs[0]),
@@ -108,9 +108,9 @@ const Primitive kGather = {
     .min_inputs = 2,
     .max_inputs = 2,
     .signatures = [](const NodeView& view) { return std::vector{lookup_signature(view)}; },
-    .kernel = kernel,
-    .gradient = gradient,
-    .price = price,
+    .kernel = gather_kernel,
+    .gradient = gather_gradient,
+    .price = price_gather,
     .write = write_rows};
 
 }  // namespace shardplan::primitives

@@ -8,8 +8,6 @@
 namespace shardplan::primitives {
 namespace {
 
-Merge merge_of(const NodeView& view) { return parse_merge(view.attributes().text("merge")); }
-
 std::vector<Signature> reduce_signature(const NodeView& view) {
   Signature signature = broadcasting(view, view.input(0).dtype());
   signature.linear_groups = {{0}};

@@ -15,7 +15,7 @@
 namespace shardplan::primitives {
 namespace {
 
-std::optional<Merge> merge_of(const NodeView& view) {
+std::optional<Merge> scatter_merge(const NodeView& view) {
   if (!view.attributes().has("merge")) return std::nullopt;
   const Merge merge = parse_merge(view.attributes().text("merge"));
   if (merge > Merge::kMin) fail("it cannot scatter by {}", name_of(merge));
@@ -33,10 +33,10 @@ Signature scattering(const NodeView& view, const Tensor& updates) {
   return signature;
 }
 
-std::vector<Signature> signature_of(const NodeView& view) {
+std::vector<Signature> scatter_signatures(const NodeView& view) {
   const Tensor &table = view.input(0), &updates = view.input(2);
   require_same_dtype(table, updates);
-  if (merge_of(view).value_or(Merge::kMax) < Merge::kMax) require_numbers(table);
+  if (scatter_merge(view).value_or(Merge::kMax) < Merge::kMax) require_numbers(table);
   Signature signature = scattering(view, updates);
   signature.inputs.push_back(std::exchange(signature.outputs[0], signature.inputs[0]));
   for (Factor& factor : signature.factors) factor.kind = FactorKind::kWhole;
@@ -45,9 +45,10 @@ std::vector<Signature> signature_of(const NodeView& view) {
   return {signature};
 }
 
-void kernel(const Call& call) {
+void scatter_kernel(const Call& call) {
   std::copy_n(call.in[0]->bytes(), call.in[0]->byte_size(), call.out[0]->bytes());
-  kernels::scatter(*call.in[2], *call.in[1], lookup_at(call, call.position), merge_of(call), *call.out[0]);
+  kernels::scatter(*call.in[2], *call.in[1], lookup_at(call, call.position), scatter_merge(call),
+                   *call.out[0]);
 }
 
 // Whether each update is the last for its element of the table.
@@ -59,7 +60,7 @@ TensorId is_last(Backward& backward, const Node& node) {
   return backward.apply("Equal", {backward.gather(last, node.inputs[1], node.attributes), order});
 }
 
-Tensors gradient(const Pullback& pullback) {
+Tensors scatter_gradient(const Pullback& pullback) {
   Backward backward(pullback.graph);
   const Node& node = pullback.node;
   const TensorId table = node.inputs[0], indices = node.inputs[1], updates = node.inputs[2],
@@ -67,7 +68,7 @@ Tensors gradient(const Pullback& pullback) {
   const auto spread = [&](TensorId value, size_t operand) {
     return operand == 0 ? value : backward.gather(value, indices, node.attributes);
   };
-  if (const std::optional<Merge> merge = merge_of({pullback.graph, node})) {
+  if (const std::optional<Merge> merge = scatter_merge({pullback.graph, node})) {
     const auto combine = [&](Merge by, const Tensors& operands) {
       Attributes attributes = node.attributes;
       attributes.set("merge", std::string(name_of(by)));
@@ -126,9 +127,9 @@ Tensors add_gradient(const Pullback& pullback) {
 const Primitive kScatter = {.name = "Scatter",
                             .min_inputs = 3,
                             .max_inputs = 3,
-                            .signatures = signature_of,
-                            .kernel = kernel,
-                            .gradient = gradient};
+                            .signatures = scatter_signatures,
+                            .kernel = scatter_kernel,
+                            .gradient = scatter_gradient};
 
 const Primitive kScatterAdd = {.name = "ScatterAdd",
                                .min_inputs = 2,

@@ -138,9 +138,9 @@ struct Planes {
 };
 
 // A device's buffers, which agree off the axis, seen as [outer, planes, inner].
-class Copier {
+class RangeCopier {
  public:
-  explicit Copier(const Call& call) : call_(call), axis_(axis_of(call)), windows_(windows_of(call)) {
+  explicit RangeCopier(const Call& call) : call_(call), axis_(axis_of(call)), windows_(windows_of(call)) {
     const std::span<const int64_t> shape = call.in[0]->shape();
     outer_ = element_count(shape.first(axis_));
     inner_ = element_count(shape.subspan(axis_ + 1));
@@ -196,19 +196,19 @@ class Copier {
   int64_t inner_ = 1;
 };
 
-void kernel(const Call& call) {
-  const Copier copier(call);
+void splice_kernel(const Call& call) {
+  const RangeCopier copier(call);
   copier.keep_own();
   for (const Letter& letter : call.inbox) copier.unpack(letter);
 }
 
 void write(const Call& call, std::span<Letter> letters) {
   if (std::ranges::all_of(call.in, [](const Array* input) { return input->size() == 0; })) return;
-  const Copier copier(call);
+  const RangeCopier copier(call);
   for (Letter& letter : letters) copier.pack(letter);
 }
 
-void price(const NodeView& view, const Sharding& sharding, Work& work) {
+void price_splice(const NodeView& view, const Sharding& sharding, Work& work) {
   const int axis = axis_of(view);
   Shape plane = sharding.inputs[0].tile_shape();
   plane[axis] = view.input(0).element.bytes();
@@ -322,17 +322,17 @@ Tensors concat_gradient(const Pullback& pullback) {
 
 const Primitive kSlice = {.name = "Slice",
                           .signatures = slice_signature,
-                          .kernel = kernel,
+                          .kernel = splice_kernel,
                           .gradient = slice_gradient,
-                          .price = price,
+                          .price = price_splice,
                           .write = write};
 
 const Primitive kConcat = {.name = "Concat",
                            .max_inputs = kAnyNumber,
                            .signatures = concat_signature,
-                           .kernel = kernel,
+                           .kernel = splice_kernel,
                            .gradient = concat_gradient,
-                           .price = price,
+                           .price = price_splice,
                            .write = write};
 
 }  // namespace shardplan::primitives

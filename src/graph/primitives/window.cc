@@ -128,8 +128,6 @@ std::vector<Signature> convolve_gradient_signature(const NodeView& view) {
   return {signature};
 }
 
-Merge merge_of(const NodeView& view) { return parse_merge(view.attributes().text("merge")); }
-
 std::vector<Signature> pool_signature(const NodeView& view) {
   require_numbers(view.input(0));
   if (merge_of(view) > Merge::kMin) fail("it cannot pool by {}", name_of(merge_of(view)));

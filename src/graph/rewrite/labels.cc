@@ -4,14 +4,14 @@
 
 namespace shardplan {
 
-LabelList Labels::fresh(int64_t size) {
+LabelList Labelling::fresh(int64_t size) {
   if (size == 1) return {};
   sizes_.push_back(size);
   parts_.emplace_back();
   return {static_cast<int>(sizes_.size()) - 1};
 }
 
-LabelList Labels::finest(const LabelList& labels) const {
+LabelList Labelling::finest(const LabelList& labels) const {
   LabelList leaves;
   for (const int label : labels) {
     const LabelList own = parts_[label].empty() ? LabelList{label} : finest(parts_[label]);
@@ -20,18 +20,18 @@ LabelList Labels::finest(const LabelList& labels) const {
   return leaves;
 }
 
-Index Labels::finest(Index index) const {
+Index Labelling::finest(Index index) const {
   for (LabelList& dim : index) dim = finest(dim);
   return index;
 }
 
-std::set<int> Labels::set_of(const Index& index) const {
+std::set<int> Labelling::set_of(const Index& index) const {
   std::set<int> all;
   for (const LabelList& dim : finest(index)) all.insert(dim.begin(), dim.end());
   return all;
 }
 
-std::optional<Index> Labels::regroup(const LabelList& labels, const Shape& shape) {
+std::optional<Index> Labelling::regroup(const LabelList& labels, const Shape& shape) {
   LabelList left = finest(labels);
   auto next = left.begin();
   Index index(shape.size());
@@ -51,7 +51,7 @@ std::optional<Index> Labels::regroup(const LabelList& labels, const Shape& shape
   return index;
 }
 
-std::optional<Index> Labels::before(const Graph& graph, const Node& view, const Index& index) {
+std::optional<Index> Labelling::before(const Graph& graph, const Node& view, const Index& index) {
   if (view.inputs.empty()) return std::nullopt;
   const Shape& shape = graph[view.inputs[0]].shape;
   Index input;

@@ -9,7 +9,7 @@ using LabelList = std::vector<int>;
 using Index = std::vector<LabelList>;
 
 // Labels that get cut into finer ones as reshapes are traced. A cut label stands for its parts.
-class Labels {
+class Labelling {
  public:
   LabelList fresh(int64_t size);
   int64_t size_of(int label) const { return sizes_[label]; }

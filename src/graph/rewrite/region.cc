@@ -11,9 +11,6 @@ namespace {
 
 using namespace primitives;
 
-bool is_view(const Node& node) {
-  return node.primitive == &kReshape || node.primitive == &kTranspose || node.primitive == &kTile;
-}
 bool is_elementwise(const Node& node) { return node.primitive == &kApply || node.primitive == &kCast; }
 bool applies(const Node* node, std::string_view function) {
   return node != nullptr && node->primitive == &kApply && node->attributes.text("function") == function;
@@ -80,7 +77,7 @@ class Tracer {
     return node;
   }
 
-  std::optional<Region> attention(int weights) {
+  std::optional<ProductRegion> attention(int weights) {
     const int values = trace(product_->inputs[1 - weights], operands_[1 - weights], false);
     // A softmax over a layer's own weights is no attention, and may well want its classes split.
     if (is_weight(graph_, terms_[values].tensor)) return std::nullopt;
@@ -102,15 +99,15 @@ class Tracer {
     return finish(kAttention.name);
   }
 
-  std::optional<Region> experts(int side) {
+  std::optional<ProductRegion> experts(int side) {
     // Tokens that are repeated for each of their choices must stay repeated.
     through_tiles_ = false;
     read_operands();
-    std::vector<Region::Hoisted> hoisted = skip_casts_and_slices(terms_[side]);
+    std::vector<ProductRegion::Hoisted> hoisted = skip_casts_and_slices(terms_[side]);
     const Node* gather = foldable_.producer(terms_[side].tensor);
     if (gather == nullptr || gather->primitive != &kGather || !find_axes(*gather, hoisted))
       return std::nullopt;
-    std::optional<Region> region = pick_experts(side, *gather) ? finish(kExperts.name) : std::nullopt;
+    std::optional<ProductRegion> region = pick_experts(side, *gather) ? finish(kExperts.name) : std::nullopt;
     if (!region) return std::nullopt;
     // It is the look-up that an index out of range must be blamed on.
     region->op = gather->op;
@@ -118,7 +115,7 @@ class Tracer {
     return region;
   }
 
-  std::optional<Region> product() {
+  std::optional<ProductRegion> product() {
     read_operands();
     add_step("Contract", {0, 1}, keys_, {});
     return finish(kContract.name);
@@ -268,8 +265,8 @@ class Tracer {
   }
 
   // Moves a term back past them. It keeps the labels of the slice, so no view may come before one.
-  std::vector<Region::Hoisted> skip_casts_and_slices(Term& term) {
-    std::vector<Region::Hoisted> skipped;
+  std::vector<ProductRegion::Hoisted> skip_casts_and_slices(Term& term) {
+    std::vector<ProductRegion::Hoisted> skipped;
     bool is_sliced = false;
     for (const Node* node = foldable_.producer(term.tensor);
          node != nullptr && (node->primitive == &kCast || node->primitive == &kSlice);
@@ -283,7 +280,7 @@ class Tracer {
   }
 
   // False if a slice is not along a dimension that the table alone supplies.
-  bool find_axes(const Node& gather, std::vector<Region::Hoisted>& hoisted) const {
+  bool find_axes(const Node& gather, std::vector<ProductRegion::Hoisted>& hoisted) const {
     const Signature& signature = gather.signatures.front();
     const Signature::Operand &table = signature.inputs[0], &indices = signature.inputs[1];
     for (auto& [output, axis] : hoisted) {
@@ -326,8 +323,8 @@ class Tracer {
   }
 
   // Numbers the labels in use, and the inputs before the steps.
-  std::optional<Region> finish(std::string_view primitive) const {
-    Region region{primitive, {}, {}, product_->op};
+  std::optional<ProductRegion> finish(std::string_view primitive) const {
+    ProductRegion region{primitive, {}, {}, product_->op};
     Equation& equation = region.equation;
     std::map<int, int> numbers;
     const auto numbered = [&](const Index& index) {
@@ -366,7 +363,7 @@ class Tracer {
   const Foldable& foldable_;
   const Graph& graph_;
   bool through_tiles_;
-  Labels labels_;
+  Labelling labels_;
   Index output_;
   const Node* product_ = nullptr;
   std::vector<Index> operands_;
@@ -394,7 +391,7 @@ const Node* Foldable::free_producer(TensorId tensor) const {
   return op.strategy.empty() && op.out_strategy.empty() ? &node : nullptr;
 }
 
-std::optional<Region> region_ending_in(const Foldable& foldable, TensorId root) {
+std::optional<ProductRegion> region_ending_in(const Foldable& foldable, TensorId root) {
   constexpr int kNearby = 8;
   if (element_count(foldable.graph()[root].shape) == 0) return std::nullopt;
   for (const bool through_tiles : {true, false}) {

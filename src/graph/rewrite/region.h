@@ -24,7 +24,7 @@ class Foldable {
 };
 
 // One node that gives the same tensor as several.
-struct Region {
+struct ProductRegion {
   // A Cast or Slice of gathered rows that is done on their table instead.
   struct Hoisted {
     TensorId output;
@@ -45,6 +45,6 @@ struct Region {
 };
 
 // The region that ends in this tensor, if it is a product or a view of one.
-std::optional<Region> region_ending_in(const Foldable& foldable, TensorId root);
+std::optional<ProductRegion> region_ending_in(const Foldable& foldable, TensorId root);
 
 }  // namespace shardplan

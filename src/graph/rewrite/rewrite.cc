@@ -44,19 +44,19 @@ class Rewriter {
     for (size_t index = old_.nodes().size(); index-- > 0;) {
       const Node& node = old_.nodes()[index];
       if (!is_needed(node)) continue;
-      std::optional<Region> region = region_ending_in(foldable_, node.outputs[0]);
+      std::optional<ProductRegion> region = region_ending_in(foldable_, node.outputs[0]);
       if (!region) {
         for (const TensorId input : node.inputs) needed_[input] = true;
         continue;
       }
-      for (const Region::Input& input : region->inputs) {
+      for (const ProductRegion::Input& input : region->inputs) {
         if (input.tensor >= 0) needed_[input.tensor] = true;
       }
       regions_[node.outputs[0]] = *std::move(region);
     }
   }
 
-  TensorId hoist(TensorId table, const std::vector<Region::Hoisted>& hoisted) {
+  TensorId hoist(TensorId table, const std::vector<ProductRegion::Hoisted>& hoisted) {
     for (const auto& [output, axis] : hoisted) {
       if (!tables_.contains(output)) {
         const Node& node = old_.nodes()[old_[output].producer];
@@ -71,12 +71,12 @@ class Rewriter {
     return table;
   }
 
-  void add(const Region& region, TensorId root) {
+  void add(const ProductRegion& region, TensorId root) {
     const bool is_plain = region.primitive == primitives::kContract.name;
     const Op& op = old_.ops()[region.op];
     copier_.enter(region.op, is_plain ? op.type : std::string(region.primitive), op.pass);
     std::vector<TensorId> inputs;
-    for (const Region::Input& input : region.inputs) {
+    for (const ProductRegion::Input& input : region.inputs) {
       inputs.push_back(
           input.tensor >= 0
               ? hoist(copier_[input.tensor], input.hoisted)
@@ -90,7 +90,7 @@ class Rewriter {
   const Graph& old_;
   Foldable foldable_;
   std::vector<bool> needed_;
-  std::map<TensorId, Region> regions_;
+  std::map<TensorId, ProductRegion> regions_;
   // For a cast or slice of gathered rows, the same of their table.
   std::map<TensorId, TensorId> tables_;
   Copier copier_;

@@ -11,10 +11,6 @@ namespace {
 
 using namespace primitives;
 
-bool is_view(const Node& node) {
-  return node.primitive == &kReshape || node.primitive == &kTranspose || node.primitive == &kTile;
-}
-
 bool is_product(const Node& node) {
   return node.primitive == &kContract || node.primitive == &kConvolve || node.primitive == &kExperts ||
          node.primitive == &kAttention;
