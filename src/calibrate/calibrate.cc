@@ -34,17 +34,13 @@ int64_t processes_per_host(World& world) {
 }
 
 double predicted_seconds(const Plan& probe, const Cluster& cluster) {
-  double seconds = 0;
-  for (const Instruction& instruction : probe.program.instructions) {
-    if (const Move* move = instruction.move()) {
-      seconds += make_step(move->step.kind, move->step.from, move->step.to, {.cluster = &cluster}).seconds +
-                 packing_seconds(move->step, sizeof(float), cluster);
-    } else if (!instruction.in_place() && !instruction.is_view()) {
-      seconds += cost_of({probe.graph, probe.graph.nodes()[instruction.compute()->node]},
-                         instruction.compute()->sharding, cluster)
-                     .seconds;
-    }
+  Program program = probe.program;
+  for (Instruction& instruction : program.instructions) {
+    if (Move* move = std::get_if<Move>(&instruction.action))
+      move->step = make_step(move->step.kind, move->step.from, move->step.to, {.cluster = &cluster});
   }
+  double seconds = 0;
+  for (const Price& price : prices_of(probe.graph, program, cluster)) seconds += price.cost.seconds;
   return seconds;
 }
 

@@ -36,13 +36,17 @@ std::optional<Outcome> Fitting::among_all(const Flow& flow, CostGraph& costs,
   if (entries_of(costs.problem()) > kFewEntries || task_.options.training)
     return by_shortlist(flow, costs, unlimited);
   CostGraph with_memory = task_.costs(flow, true);
-  std::optional<Outcome> outcome = tighten(flow, with_memory, true, kMostTightenings);
-  return outcome || task_.must_fit ? std::move(outcome) : smallest(flow, with_memory);
+  return fitting_or_smallest(flow, with_memory, true);
 }
 
 std::optional<Outcome> Fitting::among_few(const Flow& flow, CostGraph& costs_with_memory) {
-  std::optional<Outcome> outcome = tighten(flow, costs_with_memory, false, kMostTightenings);
-  return outcome || task_.must_fit ? std::move(outcome) : smallest(flow, costs_with_memory);
+  return fitting_or_smallest(flow, costs_with_memory, false);
+}
+
+std::optional<Outcome> Fitting::fitting_or_smallest(const Flow& flow, CostGraph& costs,
+                                                    bool has_every_candidate) {
+  std::optional<Outcome> outcome = tighten(flow, costs, has_every_candidate, kMostTightenings);
+  return outcome || task_.must_fit ? std::move(outcome) : smallest(flow, costs);
 }
 
 // The solver counts memory a little low, so the limit is tightened until the real program fits.

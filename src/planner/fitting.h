@@ -24,6 +24,7 @@ class Fitting {
   std::optional<Outcome> among_few(const Flow& flow, CostGraph& costs_with_memory);
 
  private:
+  std::optional<Outcome> fitting_or_smallest(const Flow& flow, CostGraph& costs, bool has_every_candidate);
   std::optional<Outcome> tighten(const Flow& flow, CostGraph& costs, bool has_every_candidate, int rounds);
   Outcome smallest(const Flow& flow, CostGraph& costs) const;
   std::optional<Outcome> by_shortlist(const Flow& flow, CostGraph& costs, const solver::Solution& unlimited);

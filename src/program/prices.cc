@@ -55,6 +55,16 @@ bool is_strided(const TensorLayout& whole, const TensorLayout& part) {
   return false;
 }
 
+// What a collective's strided parts add to its own seconds.
+double packing_seconds(const Step& step, int64_t element_bytes, const Cluster& cluster) {
+  // An exchange's price has its packing already.
+  if (cluster.packing_bandwidth == 0 || !communicates(step.kind) || step.kind == StepKind::kExchange)
+    return 0;
+  const int64_t packed = (is_strided(step.from, step.to) ? step.from.tile_size() : 0) +
+                         (is_strided(step.to, step.from) ? step.to.tile_size() : 0);
+  return static_cast<double>(packed * element_bytes) / cluster.packing_bandwidth;
+}
+
 Price price_of(const Step& step, int64_t element_bytes, const Cluster& cluster) {
   const int64_t bytes = checked_multiply(step.received, element_bytes);
   if (!communicates(step.kind)) return {{step.seconds, bytes, bytes}};
@@ -74,15 +84,6 @@ void share_links(const Program& program, std::vector<Price>& prices) {
 }
 
 }  // namespace
-
-double packing_seconds(const Step& step, int64_t element_bytes, const Cluster& cluster) {
-  // An exchange's price has its packing already.
-  if (cluster.packing_bandwidth == 0 || !communicates(step.kind) || step.kind == StepKind::kExchange)
-    return 0;
-  const int64_t packed = (is_strided(step.from, step.to) ? step.from.tile_size() : 0) +
-                         (is_strided(step.to, step.from) ? step.to.tile_size() : 0);
-  return static_cast<double>(packed * element_bytes) / cluster.packing_bandwidth;
-}
 
 Price price_of(const NodeView& view, const Sharding& sharding, const Cluster& cluster) {
   check_interruption();

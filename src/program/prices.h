@@ -12,8 +12,6 @@ struct Price {
   int link = -1;            // on this level of the cluster.
 };
 
-// What a collective's strided parts add to its own seconds.
-double packing_seconds(const Step& step, int64_t element_bytes, const Cluster& cluster);
 Price price_of(const NodeView& view, const Sharding& sharding, const Cluster& cluster);
 // By instruction, each on its own.
 std::vector<Price> prices_of(const Graph& graph, const Program& program, const Cluster& cluster);
