@@ -21,3 +21,6 @@ target_link_libraries(shardplan_kernels PRIVATE ${OPENBLAS_LIBRARY} gomp)
 # matrix_product.cc supplies its workspaces.
 target_link_libraries(shardplan_kernels PRIVATE
   -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free,--wrap=blas_thread_init)
+
+# These include themselves, once for each instruction set.
+set_source_files_properties(best.cc floats.cc row_folds.cc sink.cc vectorised.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
