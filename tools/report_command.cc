@@ -14,7 +14,7 @@ void report_command(const ReportArguments& arguments) {
   OutputFiles files;
   files.add(arguments.page_file, {page});
   files.commit();
-  if (arguments.json) fmt::print("{}\n", text_of({{"file", arguments.page_file}, {"bytes", page.size()}}));
+  if (arguments.json) fmt::print("{}\n", json_line({{"file", arguments.page_file}, {"bytes", page.size()}}));
 }
 
 }  // namespace shardplan::cli

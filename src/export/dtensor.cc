@@ -16,7 +16,7 @@ namespace {
 // An op's operands must share a DeviceMesh, so the first serves as many layouts as it can. But a finer mesh
 // nests an uneven split otherwise, and cuts may clash, so a layout can need a further mesh of the same
 // devices.
-class Meshes {
+class DeviceMeshes {
  public:
   void admit(const TensorLayout& layout) {
     if (places_.contains(layout)) return;
@@ -50,7 +50,7 @@ class Meshes {
   std::unordered_map<TensorLayout, size_t> places_;
 };
 
-Json mesh_json(const Mesh& mesh) {
+Json device_mesh_json(const Mesh& mesh) {
   Json json = {{"names", Json::array()}, {"shape", Json::array()}};
   for (const auto& [name, size] : mesh.axes()) {
     json["names"].push_back(name);
@@ -85,7 +85,7 @@ class Exporter {
     Json json = {{"format", "shardplan-dtensor"}, {"version", 1}, {"not_carried", not_carried_}};
     json["ranks"] = mesh.rank_list().empty() ? Json() : Json(mesh.rank_list());
     for (size_t index = 0; index < meshes_.size(); ++index)
-      json["meshes"].push_back(mesh_json(cut(mesh, meshes_.cuts(index))));
+      json["meshes"].push_back(device_mesh_json(cut(mesh, meshes_.cuts(index))));
     json["inputs"] = ends_json(contents_.inputs);
     json["outputs"] = ends_json(contents_.outputs);
     Members parameters;
@@ -173,7 +173,7 @@ class Exporter {
   std::vector<ModuleCall> calls_;
   std::map<const Tensor*, const TensorLayout*> stored_;
   std::map<const Tensor*, const TensorLayout*> compute_;
-  Meshes meshes_;
+  DeviceMeshes meshes_;
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> left_out_;  // By what and why.
   std::vector<std::string> not_carried_;
 };

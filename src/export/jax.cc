@@ -1,4 +1,4 @@
-// Meshes and PartitionSpecs, as JSON.
+// JaxMeshes and PartitionSpecs, as JSON.
 #include <algorithm>
 
 #include "export/contents.h"
@@ -11,9 +11,9 @@ namespace {
 
 // A PartitionSpec names whole axes, so the plan's mesh is cut wherever a layout uses part of one. Layouts
 // that cut it in clashing ways, as 2 x 3 and 3 x 2 do, get further meshes of the same devices.
-class Meshes {
+class JaxMeshes {
  public:
-  explicit Meshes(const Mesh& mesh) : mesh_(mesh), all_{*refined({1}, mesh.device_axes())} {}
+  explicit JaxMeshes(const Mesh& mesh) : mesh_(mesh), all_{*refined({1}, mesh.device_axes())} {}
 
   // The number of the first mesh that can take the layout.
   size_t admit(const TensorLayout& layout) {
@@ -44,7 +44,7 @@ class Meshes {
   std::vector<Cuts> all_;
 };
 
-Json mesh_json(const Mesh& mesh) {
+Json jax_mesh_json(const Mesh& mesh) {
   Json names = Json::array(), sizes = Json::array();
   for (const auto& [name, size] : mesh.axes()) {
     names.push_back(name);
@@ -107,7 +107,7 @@ Export export_jax(const Plan& plan) {
   const Mesh& mesh = plan.program.mesh;
   std::vector<std::string> not_carried;
   Json left_out = Json::object();
-  Meshes meshes(mesh);
+  JaxMeshes meshes(mesh);
   for (const Section& section : sections) {
     if (section.optional_as == nullptr) {
       require_expressible(section.tensors, Target::kJax);
@@ -121,7 +121,7 @@ Export export_jax(const Plan& plan) {
   Json json = {{"format", "shardplan-jax"}, {"version", 1}, {"not_carried", not_carried}};
   const std::vector<Mesh> named = meshes.named();
   json["ranks"] = mesh.rank_list().empty() ? Json() : Json(mesh.rank_list());
-  for (const Mesh& one : named) json["meshes"].push_back(mesh_json(one));
+  for (const Mesh& one : named) json["meshes"].push_back(jax_mesh_json(one));
   for (const Section& section : sections) {
     Members members;
     for (const auto& [tensor, layout] : section.tensors) {

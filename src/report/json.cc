@@ -7,10 +7,10 @@
 namespace shardplan {
 namespace {
 
-void add_communication(const Plan& plan, const Forecast& forecast, Notation notation, Json& json) {
+void add_communication(const Plan& plan, const Forecast& forecast, Notation notation, SortedJson& json) {
   const Program& program = plan.program;
-  Json& redistributions = json["redistributions"] = Json::array();
-  Json& exchanges = json["exchanges"] = Json::array();
+  SortedJson& redistributions = json["redistributions"] = SortedJson::array();
+  SortedJson& exchanges = json["exchanges"] = SortedJson::array();
   for (size_t index = 0; index < program.instructions.size(); ++index) {
     const Instruction& instruction = program.instructions[index];
     const Cost& cost = forecast.costs[index];
@@ -43,7 +43,7 @@ void add_communication(const Plan& plan, const Forecast& forecast, Notation nota
 }
 
 // The ratio is of its time to that of the plan that was chosen.
-Json json_of(const Alternative& alternative, double chosen_seconds) {
+SortedJson json_of(const Alternative& alternative, double chosen_seconds) {
   return {{"name", alternative.name},
           {"step_seconds", alternative.seconds},
           {"ratio", chosen_seconds > 0 ? alternative.seconds / chosen_seconds : 1},
@@ -51,21 +51,21 @@ Json json_of(const Alternative& alternative, double chosen_seconds) {
           {"fits", alternative.fits}};
 }
 
-void add_explanations(const Findings& findings, Json& json) {
-  Json& explanations = json["explanations"] = Json::array();
+void add_explanations(const Findings& findings, SortedJson& json) {
+  SortedJson& explanations = json["explanations"] = SortedJson::array();
   for (const auto& [subject, alternatives] : findings.explanations) {
-    explanations.push_back({{"subject", subject}, {"alternatives", Json::array()}});
+    explanations.push_back({{"subject", subject}, {"alternatives", SortedJson::array()}});
     for (const Alternative& alternative : alternatives)
       explanations.back()["alternatives"].push_back(json_of(alternative, alternatives[0].seconds));
   }
 }
 
-void add_training(const Plan& plan, const Forecast& forecast, Json& json) {
+void add_training(const Plan& plan, const Forecast& forecast, SortedJson& json) {
   const Findings& findings = plan.findings;
   json["microbatches"] = plan.graph.microbatches;
   json["recompute"] = findings.recompute;
-  json["recipe"] = findings.recipe.empty() ? Json() : Json(findings.recipe);
-  Json& recipes = json["recipes"] = Json::array();
+  json["recipe"] = findings.recipe.empty() ? SortedJson() : SortedJson(findings.recipe);
+  SortedJson& recipes = json["recipes"] = SortedJson::array();
   for (const Alternative& recipe : findings.recipes) {
     recipes.push_back(json_of(recipe, forecast.seconds));
     recipes.back().update({{"mesh", recipe.mesh}, {"recompute", recipe.recompute}});
@@ -74,22 +74,22 @@ void add_training(const Plan& plan, const Forecast& forecast, Json& json) {
 
 }  // namespace
 
-Json totals_json(const Plan& plan, const Forecast& forecast) {
-  Json json = {{"mesh", to_string(plan.program.mesh)},
-               {"devices", plan.program.mesh.size()},
-               {"cluster", plan.cluster.name},
-               {"memory_limit", plan.memory_limit},
-               {"search", plan.findings.search},
-               {"for", plan.findings.target.empty() ? Json() : Json(plan.findings.target)},
-               {"assumptions", plan.findings.assumptions},
-               {"gap", plan.findings.gap},
-               {"step_seconds", forecast.seconds},
-               {"compute_seconds", forecast.compute_seconds},
-               {"communication_seconds", forecast.communication_seconds},
-               {"peak_bytes", forecast.peak_bytes},
-               {"received_bytes", forecast.received_bytes},
-               {"expected_received_bytes", forecast.expected_bytes},
-               {"collectives", forecast.collectives}};
+SortedJson totals_json(const Plan& plan, const Forecast& forecast) {
+  SortedJson json = {{"mesh", to_string(plan.program.mesh)},
+                     {"devices", plan.program.mesh.size()},
+                     {"cluster", plan.cluster.name},
+                     {"memory_limit", plan.memory_limit},
+                     {"search", plan.findings.search},
+                     {"for", plan.findings.target.empty() ? SortedJson() : SortedJson(plan.findings.target)},
+                     {"assumptions", plan.findings.assumptions},
+                     {"gap", plan.findings.gap},
+                     {"step_seconds", forecast.seconds},
+                     {"compute_seconds", forecast.compute_seconds},
+                     {"communication_seconds", forecast.communication_seconds},
+                     {"peak_bytes", forecast.peak_bytes},
+                     {"received_bytes", forecast.received_bytes},
+                     {"expected_received_bytes", forecast.expected_bytes},
+                     {"collectives", forecast.collectives}};
   for (const auto& [kind, bytes] : kinds_of(forecast.at_peak)) json["memory"][std::string(kind)] = bytes;
   add_explanations(plan.findings, json);
   if (plan.graph.is_training_step()) add_training(plan, forecast, json);
@@ -98,8 +98,8 @@ Json totals_json(const Plan& plan, const Forecast& forecast) {
 
 std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run) {
   const Forecast forecast = plan.forecast();
-  Json json = totals_json(plan, forecast);
-  Json& layouts = json["layouts"] = Json::object();
+  SortedJson json = totals_json(plan, forecast);
+  SortedJson& layouts = json["layouts"] = SortedJson::object();
   for (const auto& [name, layout] : named_layouts(plan)) layouts[name] = to_string(layout, notation);
   add_communication(plan, forecast, notation, json);
   if (run != nullptr) {
@@ -112,25 +112,25 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
     json["seeded"] = run->seeded;
     json["files"] = run->files;
   }
-  return text_of(json) + '\n';
+  return json_line(json) + '\n';
 }
 
 std::string layout_json(const TensorLayout& layout, Notation notation) {
-  Json json = {{"layout", to_string(layout, notation)},
-               {"mesh", to_string(layout.mesh())},
-               {"shape", layout.shape()},
-               {"tile_shape", layout.tile_shape()}};
+  SortedJson json = {{"layout", to_string(layout, notation)},
+                     {"mesh", to_string(layout.mesh())},
+                     {"shape", layout.shape()},
+                     {"tile_shape", layout.tile_shape()}};
   for (int64_t position = 0; position < layout.mesh().size(); ++position) {
     const int64_t rank = layout.mesh().rank_at(position);
-    Json dims = Json::array();
+    SortedJson dims = SortedJson::array();
     for (const std::vector<Range>& ranges : layout.ranges_of(rank)) {
-      dims.push_back(Json::array());
+      dims.push_back(SortedJson::array());
       for (const Range& range : ranges) dims.back().push_back({range.begin, range.end});
     }
     json["ranks"].push_back(
         {{"rank", rank}, {"shape", layout.shape_at(position)}, {"ranges", std::move(dims)}});
   }
-  return text_of(json) + '\n';
+  return json_line(json) + '\n';
 }
 
 }  // namespace shardplan

@@ -6,6 +6,6 @@
 namespace shardplan {
 
 // All of `plan_json` but its layouts and its communication step by step.
-Json totals_json(const Plan& plan, const Forecast& forecast);
+SortedJson totals_json(const Plan& plan, const Forecast& forecast);
 
 }  // namespace shardplan

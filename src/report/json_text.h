@@ -7,10 +7,10 @@
 namespace shardplan {
 
 // Keys come out sorted, which stays fast for the layouts of a large graph.
-using Json = nlohmann::json;
+using SortedJson = nlohmann::json;
 
-inline std::string text_of(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+inline std::string json_line(const SortedJson& json) {
+  return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
 }
 
 // A tensor inside an op goes by the op's name and its own number.

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kWidth = 440, kMargin = 12, kLine = 16, kFontSize = 11;
 constexpr double kLetter = 0.6 * kFontSize, kRight = kWidth - kMargin;
-constexpr size_t kMostRows = 12, kMostColumns = 8, kBeforeGap = 4;
+constexpr size_t kMostDrawnRows = 12, kMostDrawnColumns = 8, kBeforeGap = 4;
 // Translucent, so that they suit a light page and a dark one.
 constexpr std::array kColours = {"#3b82f6", "#f59e0b", "#10b981", "#ec4899",
                                  "#8b5cf6", "#06b6d4", "#ef4444", "#84cc16"};
@@ -143,7 +143,7 @@ class Drawing {
     const auto [down, across] = sides_of(layout_);
     caption(down, across);
     const auto split_of = [&](int dim) { return dim < 0 ? Split(1) : layout_.dims()[dim]; };
-    const std::vector<Range> row_blocks = shown_blocks(split_of(down), kMostRows);
+    const std::vector<Range> row_blocks = shown_blocks(split_of(down), kMostDrawnRows);
     const double height =
         down < 0 ? 44 : std::clamp(24 * static_cast<double>(row_blocks.size()), 84.0, 228.0);
     const double top = y_ + (across < 0 ? 4 : kLine + 2);
@@ -151,7 +151,7 @@ class Drawing {
     const double left =
         kMargin + (down < 0 ? 0 : kLetter * static_cast<double>(label_of(rows.back().range).size() + 1));
     const std::vector<Band> columns =
-        bands_of(shown_blocks(split_of(across), kMostColumns), left, kRight - left);
+        bands_of(shown_blocks(split_of(across), kMostDrawnColumns), left, kRight - left);
     add(R"(<g text-anchor="middle">)");
     if (across >= 0) ruler(columns);
     Shape index(layout_.shape().size());

@@ -8,10 +8,10 @@
 
 namespace shardplan {
 
-std::string page_of(const Json& data, std::initializer_list<std::string_view> scripts) {
+std::string page_of(const SortedJson& data, std::initializer_list<std::string_view> scripts) {
   // Only a '<' can end a script or start a comment in one, and JSON has it only within strings.
   std::string safe;
-  for (const char c : text_of(data)) {
+  for (const char c : json_line(data)) {
     if (c == '<') {
       safe += "\\u003c";
     } else {
@@ -24,7 +24,7 @@ std::string page_of(const Json& data, std::initializer_list<std::string_view> sc
                      fmt::arg("data", safe), fmt::arg("script", script));
 }
 
-Json json_of(const TensorLayout& layout) {
+SortedJson json_of(const TensorLayout& layout) {
   return {{"text", to_string(layout)}, {"shape", to_string(layout.shape())}, {"svg", layout_svg(layout)}};
 }
 

@@ -6,9 +6,9 @@
 namespace shardplan {
 
 // A page whose scripts draw the data. Users' names reach it only there, and so stay text.
-std::string page_of(const Json& data, std::initializer_list<std::string_view> scripts);
+std::string page_of(const SortedJson& data, std::initializer_list<std::string_view> scripts);
 
 // A layout's text, shape and picture.
-Json json_of(const TensorLayout& layout);
+SortedJson json_of(const TensorLayout& layout);
 
 }  // namespace shardplan

@@ -21,7 +21,7 @@ namespace {
 // Gives equal keys one row.
 template <class Key>
 struct Rows {
-  Json rows = Json::array();
+  SortedJson rows = SortedJson::array();
   std::unordered_map<Key, size_t> places;
 
   template <class Make>
@@ -46,12 +46,12 @@ class PageData {
       operands_.push_back(operand_of({&graph_, buffer.tensor, buffer.layout}));
   }
 
-  Json json() {
-    Json data = {{"totals", totals_json(plan_, forecast_)},
-                 {"origin", graph_.origin},
-                 {"trains", graph_.is_training_step()},
-                 {"gap_text", gap_text(plan_.findings)},
-                 {"seconds", activities_.seconds}};
+  SortedJson json() {
+    SortedJson data = {{"totals", totals_json(plan_, forecast_)},
+                       {"origin", graph_.origin},
+                       {"trains", graph_.is_training_step()},
+                       {"gap_text", gap_text(plan_.findings)},
+                       {"seconds", activities_.seconds}};
     for (const Level& level : plan_.cluster.levels) data["levels"].push_back(level.name);
     data["memory"] = memory();
     data["instructions"] = instructions();
@@ -73,30 +73,30 @@ class PageData {
     const std::string_view dtype = name_of((*operand.graph)[operand.tensor].dtype());
     return {tensors_.place_of(name,
                               [&] {
-                                return Json::array({name, dtype});
+                                return SortedJson::array({name, dtype});
                               }),
             layouts_.place_of(operand.layout, [&] { return json_of(operand.layout); })};
   }
 
-  Json operands_of(const std::vector<Operand>& operands) {
-    Json list = Json::array();
+  SortedJson operands_of(const std::vector<Operand>& operands) {
+    SortedJson list = SortedJson::array();
     for (const Operand& operand : operands) list.push_back(operand_of(operand));
     return list;
   }
 
-  Json operands_of(const std::vector<BufferId>& ids) const {
-    Json list = Json::array();
-    for (const BufferId id : ids) list.push_back(id < 0 ? Json() : Json(operands_[id]));
+  SortedJson operands_of(const std::vector<BufferId>& ids) const {
+    SortedJson list = SortedJson::array();
+    for (const BufferId id : ids) list.push_back(id < 0 ? SortedJson() : SortedJson(operands_[id]));
     return list;
   }
 
   size_t place_of(const Op& op) {
-    return ops_.place_of(&op, [&] { return Json::array({op.name, op.type, op.pass, op.layer}); });
+    return ops_.place_of(&op, [&] { return SortedJson::array({op.name, op.type, op.pass, op.layer}); });
   }
 
   int64_t bytes_in(BufferId id) const { return bytes_of(graph_, program_.buffers[id]); }
 
-  Json memory() const {
+  SortedJson memory() const {
     const MemoryHistory history = memory_history(graph_, program_, plan_.cluster);
     const auto names = kinds_of({});
     std::vector<std::vector<int64_t>> series(names.size());
@@ -104,7 +104,7 @@ class PageData {
       const auto kinds = kinds_of(use);
       for (size_t kind = 0; kind < kinds.size(); ++kind) series[kind].push_back(kinds[kind].second);
     }
-    Json memory = {{"series", series}, {"peak", history.peak}, {"live", Json::array()}};
+    SortedJson memory = {{"series", series}, {"peak", history.peak}, {"live", SortedJson::array()}};
     for (const auto& [name, bytes] : names) memory["kinds"].push_back(name);
     for (const auto& [id, member] : history.live_at_peak) {
       MemoryUse alone;
@@ -117,17 +117,17 @@ class PageData {
     return memory;
   }
 
-  Json instructions() {
+  SortedJson instructions() {
     std::vector<size_t> passes(program_.instructions.size());
     const auto by = by_pass(graph_, program_);
     for (size_t pass = 0; pass < by.size(); ++pass) {
       for (const int index : by[pass]) passes[index] = pass;
     }
-    Json list = Json::array();
+    SortedJson list = SortedJson::array();
     for (size_t index = 0; index < passes.size(); ++index) {
       const Instruction& instruction = program_.instructions[index];
       const Activity& activity = activities_.of[index];
-      Json row;
+      SortedJson row;
       row["at"] = activity.reached;
       row["pass"] = passes[index];
       row["in"] = operands_of(instruction.inputs);
@@ -142,7 +142,7 @@ class PageData {
     return list;
   }
 
-  void add_step(size_t index, size_t pass, Json& row) {
+  void add_step(size_t index, size_t pass, SortedJson& row) {
     const Instruction& instruction = program_.instructions[index];
     const Cost& cost = forecast_.costs[index];
     const Move* move = instruction.move();
@@ -164,14 +164,14 @@ class PageData {
                                         operands_[instruction.outputs[0]][1],
                                         without_numbers(subject + reason.cause + reason.need));
     const size_t place = collectives_.place_of(key, [&] {
-      return Json{{"first", index},
-                  {"subject", subject},
-                  {"cause", reason.cause},
-                  {"need", reason.need},
-                  {"effect", reason.effect}};
+      return SortedJson{{"first", index},
+                        {"subject", subject},
+                        {"cause", reason.cause},
+                        {"need", reason.need},
+                        {"effect", reason.effect}};
     });
     row["collective"] = place;
-    Json& total = collectives_.rows[place];
+    SortedJson& total = collectives_.rows[place];
     const Activity& activity = activities_.of[index];
     const auto add = [&](const char* name, auto amount) {
       total[name] = total.value(name, decltype(amount)()) + amount;
@@ -182,15 +182,17 @@ class PageData {
     add("exposed", activity.exposed_seconds);
   }
 
-  Json waits() const {
-    Json list = Json::array();
+  SortedJson waits() const {
+    SortedJson list = SortedJson::array();
     for (const auto& [span, instruction] : activities_.waits)
       list.push_back({span.start, span.end, instruction});
     return list;
   }
 
-  Json sources() const {
-    Json tables = {{"inputs", Json::array()}, {"parameters", Json::array()}, {"outputs", Json::array()}};
+  SortedJson sources() const {
+    SortedJson tables = {{"inputs", SortedJson::array()},
+                         {"parameters", SortedJson::array()},
+                         {"outputs", SortedJson::array()}};
     const auto add = [&](const char* table, const std::vector<BufferId>& ids) {
       if (!graph_[program_.buffers[ids[0]].tensor].internal)
         tables[table].push_back({operands_of(ids), bytes_in(ids[0])});
@@ -210,24 +212,24 @@ class PageData {
   }
 
   // A step is the index of its instruction.
-  Json row_of(const Entry& entry) {
+  SortedJson row_of(const Entry& entry) {
     if (entry.op == nullptr) return entry.steps[0];
-    Json row;
+    SortedJson row;
     row["op"] = place_of(*entry.op);
     row["in"] = operands_of(entry.inputs);
     row["out"] = operands_of(entry.results.empty() ? std::vector{entry.last} : entry.results);
-    row["seconds"] = entry.seconds == 0 && entry.is_fused ? Json() : Json(entry.seconds);
+    row["seconds"] = entry.seconds == 0 && entry.is_fused ? SortedJson() : SortedJson(entry.seconds);
     return row;
   }
 
-  Json passes() {
-    Json passes = Json::array();
+  SortedJson passes() {
+    SortedJson passes = SortedJson::array();
     for (const std::vector<LayerGroup>& pass : layer_groups(plan_, forecast_)) {
-      Json& groups = passes.emplace_back(Json::array());
+      SortedJson& groups = passes.emplace_back(SortedJson::array());
       for (const LayerGroup& group : pass) {
-        Json& layers = groups.emplace_back(Json::array());
+        SortedJson& layers = groups.emplace_back(SortedJson::array());
         for (const Layer& layer : group) {
-          Json& written = layers.emplace_back(Json{{"number", layer.number}});
+          SortedJson& written = layers.emplace_back(SortedJson{{"number", layer.number}});
           for (const Entry& entry : layer.entries) written["rows"].push_back(row_of(entry));
         }
       }

@@ -8,7 +8,7 @@ namespace shardplan {
 std::string redistribution_html(const TensorLayout& from, const TensorLayout& to,
                                 const Redistribution& redistribution, DType dtype) {
   const auto bytes = [&](int64_t elements) { return checked_multiply(elements, size_of(dtype)); };
-  Json steps = Json::array();
+  SortedJson steps = SortedJson::array();
   for (const Step& step : redistribution.steps) {
     const bool keeps_devices = step.from.mesh().same_devices(step.to.mesh());
     steps.push_back(

@@ -28,19 +28,19 @@ class TraceWriter {
         std::clamp<int64_t>(kMostEvents / std::max<int64_t>(1, std::ssize(labels_)), 1, all);
     for (int64_t position = 0; position < shown; ++position)
       add_device(program_.mesh.rank_at(position), spans_at(position));
-    const Json about = {
+    const SortedJson about = {
         {"times", kind}, {"mesh", to_string(program_.mesh)}, {"devices", all}, {"devices_shown", shown}};
-    return fmt::format("{{\"otherData\":{},\"traceEvents\":[\n{}\n]}}\n", text_of(about), events_);
+    return fmt::format("{{\"otherData\":{},\"traceEvents\":[\n{}\n]}}\n", json_line(about), events_);
   }
 
  private:
   // All of an event but its place and time.
   std::string label_of(const Graph& graph, const Instruction& instruction, const Cost& cost) const {
     const Buffer& made = program_.buffers[instruction.outputs[0]];
-    Json event = {{"args",
-                   {{"tensor", name_of_tensor(graph, made.tensor)},
-                    {"layout", to_string(made.layout)},
-                    {"predicted_us", cost.seconds * 1e6}}}};
+    SortedJson event = {{"args",
+                         {{"tensor", name_of_tensor(graph, made.tensor)},
+                          {"layout", to_string(made.layout)},
+                          {"predicted_us", cost.seconds * 1e6}}}};
     if (cost.received_bytes > 0) event["args"]["received_bytes"] = cost.received_bytes;
     if (const Move* move = instruction.move()) {
       event["cat"] = name_of(move->step.kind);
@@ -51,7 +51,7 @@ class TraceWriter {
       event["cat"] = node.primitive->name;
       event["name"] = fmt::format("{} {}", graph.ops()[node.op].type, graph.ops()[node.op].name);
     }
-    return text_of(event).substr(1);
+    return json_line(event).substr(1);
   }
 
   template <class... Values>
