@@ -17,20 +17,6 @@
 #include "shardplan/report/html.h"
 #include "shardplan/report/trace.h"
 
-// Array has no constructor over someone else's memory. This points an empty one at it.
-struct Foreign {
-  shardplan::Shape shape;
-  const std::byte* memory;
-};
-static thread_local Foreign foreign;
-template <>
-Foreign* shardplan::Array::data<Foreign>() {
-  size_ = element_count(foreign.shape);
-  shape_ = std::move(foreign.shape);
-  memory_ = {const_cast<std::byte*>(foreign.memory), Release{true}};
-  return nullptr;
-}
-
 namespace shardplan::python {
 namespace {
 
@@ -64,10 +50,7 @@ Value borrow(DType dtype, nb::handle array) {
     make_native({.dtype = dtype}, {copy->bytes(), bytes.size()});
     return copy;
   }
-  auto value = std::make_shared<Array>(dtype, Shape{0});
-  foreign = {std::move(shape), bytes.data()};
-  value->data<Foreign>();
-  return value;
+  return Value(new const Array(Array::over(dtype, std::move(shape), bytes.data())));
 }
 
 // From (name, dtype, array) triples.

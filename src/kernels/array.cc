@@ -44,17 +44,21 @@ Array Array::of_integers(DType dtype, Shape shape, const std::vector<int64_t>& v
   return from_values(dtype, std::move(shape), values);
 }
 
+const Array Array::over(DType dtype, Shape shape, const std::byte* memory) {
+  Array borrowed;
+  borrowed.dtype_ = dtype;
+  borrowed.size_ = element_count(shape);
+  borrowed.shape_ = std::move(shape);
+  borrowed.memory_ = {const_cast<std::byte*>(memory), Release{true}};
+  return borrowed;
+}
+
 Array Array::clone() const { return kernels::converted(*this, dtype_); }
 
 const Array Array::view(Shape shape, int64_t first) const {
-  Array borrowed;
-  borrowed.dtype_ = dtype_;
-  borrowed.size_ = element_count(shape);
-  if (first < 0 || borrowed.size_ > size_ - first)
+  if (first < 0 || element_count(shape) > size_ - first)
     fail("{} does not fit within {}", to_string(shape), to_string(shape_));
-  borrowed.shape_ = std::move(shape);
-  borrowed.memory_ = {memory_.get() + first * size_of(dtype_), Release{true}};
-  return borrowed;
+  return over(dtype_, std::move(shape), bytes() + first * size_of(dtype_));
 }
 
 void Array::reshape(Shape shape) {

@@ -19,6 +19,8 @@ class Array {
   // Each value is converted to `dtype` as Cast does.
   static Array of(DType dtype, Shape shape, const std::vector<double>& values);
   static Array of_integers(DType dtype, Shape shape, const std::vector<int64_t>& values);
+  // Over someone else's memory, which must outlive it and be aligned for one element.
+  static const Array over(DType dtype, Shape shape, const std::byte* memory);
 
   Array clone() const;
   // Same elements, another shape.
