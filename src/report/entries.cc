@@ -15,14 +15,15 @@ bool ends_op(const Graph& graph, size_t node) {
 // Notes the operands that users can name, and that come from outside the op or leave it.
 void note(const Graph& graph, const Node& node, const Sharding& sharding, Entry& entry) {
   for (const bool are_outputs : {false, true}) {
-    std::vector<Operand>& operands = are_outputs ? entry.results : entry.inputs;
+    std::vector<ListedTensor>& operands = are_outputs ? entry.results : entry.inputs;
     const std::vector<TensorId>& ids = are_outputs ? node.outputs : node.inputs;
     const size_t earlier = operands.size();
     for (size_t i = 0; i < ids.size(); ++i) {
       const Tensor& tensor = graph[ids[i]];
       const bool own = tensor.producer >= 0 && graph.nodes()[tensor.producer].op == node.op;
       if (tensor.internal || own != are_outputs) continue;
-      if (std::ranges::count(std::span(operands).first(earlier), tensor.name, &Operand::name) > 0) continue;
+      if (std::ranges::count(std::span(operands).first(earlier), tensor.name, &ListedTensor::name) > 0)
+        continue;
       entry.kind += type_of(tensor);
       // The scalars of a fused op would crowd out its tensors.
       if (ids.size() > 3 && element_count(tensor.shape) == 1) continue;

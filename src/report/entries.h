@@ -7,7 +7,7 @@
 
 namespace shardplan {
 
-struct Operand {
+struct ListedTensor {
   const Graph* graph = nullptr;  // The imported one, for an op that runs within a fused kernel.
   TensorId tensor = -1;
   TensorLayout layout;
@@ -20,9 +20,9 @@ struct Entry {
   std::vector<int> steps;  // The instructions that move a tensor, or in which a kernel sends messages.
   const Op* op = nullptr;  // The last entry has only steps.
   std::string kind;        // What it does to which shapes, whatever their names and layouts.
-  std::vector<Operand> inputs;
-  std::vector<Operand> results;
-  Operand last;  // What it made last, with or without a name.
+  std::vector<ListedTensor> inputs;
+  std::vector<ListedTensor> results;
+  ListedTensor last;  // What it made last, with or without a name.
   double seconds = 0;
   bool multiplies = false;
   bool is_fused = false;  // Its time is in that of a later op.

@@ -100,7 +100,7 @@ std::string likeness_of(const Program& program, const Layer& layer) {
   };
   for (const Entry& entry : layer.entries) {
     text += '\n' + entry.kind;
-    for (const Operand& operand : entry.inputs) add(operand.layout);
+    for (const ListedTensor& operand : entry.inputs) add(operand.layout);
     add(entry.op != nullptr ? entry.last.layout
                             : program.buffers[program.instructions[entry.steps[0]].outputs[0]].layout);
   }

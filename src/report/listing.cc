@@ -135,9 +135,9 @@ class Listing {
              communicates(kind) ? bound + format_bytes(cost.received_bytes) : ""}};
   }
 
-  Operands texts_of(const std::vector<Operand>& operands) const {
+  Operands texts_of(const std::vector<ListedTensor>& operands) const {
     Operands texts;
-    for (const Operand& operand : operands) {
+    for (const ListedTensor& operand : operands) {
       texts.names.push_back(operand.name());
       texts.layouts.push_back(to_string(operand.layout, notation_));
     }

@@ -68,7 +68,7 @@ class PageData {
  private:
   using Place = std::array<size_t, 2>;  // A tensor, and its layout.
 
-  Place operand_of(const Operand& operand) {
+  Place operand_of(const ListedTensor& operand) {
     const std::string name = name_of_tensor(*operand.graph, operand.tensor);
     const std::string_view dtype = name_of((*operand.graph)[operand.tensor].dtype());
     return {tensors_.place_of(name,
@@ -78,9 +78,9 @@ class PageData {
             layouts_.place_of(operand.layout, [&] { return json_of(operand.layout); })};
   }
 
-  SortedJson operands_of(const std::vector<Operand>& operands) {
+  SortedJson operands_of(const std::vector<ListedTensor>& operands) {
     SortedJson list = SortedJson::array();
-    for (const Operand& operand : operands) list.push_back(operand_of(operand));
+    for (const ListedTensor& operand : operands) list.push_back(operand_of(operand));
     return list;
   }
 
