@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "checkpoint/layout_list.h"
-#include "common/read_file.h"
+#include "program/plan_outline.h"
 #include "shardplan/export/mindspore.h"
 #include "shardplan/program/plan.h"
 
@@ -54,7 +54,12 @@ CheckpointLayouts parse_checkpoint_layouts(std::string_view bytes) {
 }
 
 CheckpointLayouts read_checkpoint_layouts(const std::filesystem::path& file) {
-  const std::string bytes = read_file(file);
+  FileReader reader(file);
+  std::string bytes;
+  reader.read_more(bytes);
+  if (is_plan_file(bytes))
+    return within(file.string(), [&] { return checkpoint_layouts(read_plan_outline(reader, bytes)); });
+  while (reader.read_more(bytes)) continue;
   return within(file.string(), [&] { return parse_checkpoint_layouts(bytes); });
 }
 

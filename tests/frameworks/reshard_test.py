@@ -7,6 +7,7 @@ import resource
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import torch
@@ -70,6 +71,44 @@ def test_plans_and_strategy_files_are_sides(command, examples, tmp_path, file):
     report = json.loads(command("reshard", tmp_path, back, "--from", tmp_path / file, "--json").stdout)
     assert (report["source_ranks"], report["target_ranks"], report["tensors"]) == (8, 1, 2)
     np.testing.assert_equal(load_file(report["files"][0]), whole)
+
+
+def test_a_plan_with_weights_inside_need_not_fit_in_memory(command, tmp_path):
+    weights = np.arange(4096 * 6144, dtype=np.uint32).view(np.float32).reshape(4096, 6144)
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[2,4096] x) => (float[2,6144] y) { y = MatMul(x, w) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    plan = tmp_path / "model.plan"
+    command("plan", tmp_path / "model.onnx", "--mesh", "tp=2", "--pin", "w=[-,tp]", "-o", plan)
+    source = save(tmp_path / "whole", {"w": weights})
+
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_DATA, (weights.nbytes, weights.nbytes))
+
+    command("reshard", source, tmp_path / "halves", "--to", plan, preexec_fn=limit_memory)
+    assert load_file(tmp_path / "halves/rank_1.safetensors")["w"].tobytes() == weights[:, 3072:].tobytes()
+
+    with plan.open("r+b") as file:
+        file.seek(weights.nbytes // 2)
+        file.write(b"oops")
+        file.flush()
+        assert "damaged" in command("reshard", source, tmp_path / "none", "--to", plan, status=2).stderr
+        file.truncate()
+        assert "damaged" in command("reshard", source, tmp_path / "none", "--to", plan, status=2).stderr
+
+
+def test_optimizer_state_goes_where_a_training_plan_keeps_it(command, examples, tmp_path):
+    plan, pins = tmp_path / "mlp.plan", ["--pin", "up=[-,-]", "--pin", "up:state=[dp,-]"]
+    command("plan", examples / "mlp.json", "--mesh", "dp=2", "--train", "--loss", "mse", *pins, "-o", plan)
+    up = np.arange(256 * 1024, dtype=np.float32).reshape(256, 1024)
+    whole = {"up": up, "up.exp_avg": up + 1, "up:v": up + 2, "down": up.T.copy()}
+    command("reshard", save(tmp_path / "whole", whole), tmp_path / "shards", "--to", plan)
+    shards = load_file(tmp_path / "shards/rank_1.safetensors")
+    np.testing.assert_array_equal(shards["up"], up)
+    np.testing.assert_array_equal(shards["up.exp_avg"], up[128:] + 1)
+    np.testing.assert_array_equal(shards["up:v"], up[128:] + 2)
 
 
 def test_a_killed_run_leaves_no_shards_and_can_be_rerun(command, tmp_path):
