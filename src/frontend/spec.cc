@@ -162,7 +162,8 @@ WrittenOp written_op(const Json& json, size_t index, const Assembler& assembler)
 
 Graph parse_spec(std::string_view json, const LoadOptions& options) {
   const Json spec = parse_json(json);
-  require_keys_among(spec, {"mesh", "inputs", "parameters", "constants", "nodes", "outputs", "layouts"});
+  require_keys_among(spec,
+                     {"mesh", "inputs", "parameters", "constants", "nodes", "outputs", "layouts", "$schema"});
   for (const char* key : {"inputs", "nodes", "outputs"}) required(spec, key);
 
   Assembler assembler(options, kNewestOpset);
