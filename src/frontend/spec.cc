@@ -162,6 +162,7 @@ WrittenOp written_op(const Json& json, size_t index, const Assembler& assembler)
 
 Graph parse_spec(std::string_view json, const LoadOptions& options) {
   const Json spec = parse_json(json);
+  if (spec.contains("model_type")) fail("it is a Hugging Face config; make a graph of it with shardplan-hf");
   require_keys_among(spec,
                      {"mesh", "inputs", "parameters", "constants", "nodes", "outputs", "layouts", "$schema"});
   for (const char* key : {"inputs", "nodes", "outputs"}) required(spec, key);

@@ -157,6 +157,8 @@ void require_explainable(const Graph& reference, const std::string& name) {
     if (!tensor.internal) names.emplace_back(tensor.name);
   }
   for (const Node& node : reference.nodes()) names.emplace_back(reference.ops()[node.op].name);
+  std::ranges::sort(names);
+  names.erase(std::unique(names.begin(), names.end()), names.end());
   fail("nothing to explain: {}", unknown_name("tensor or op", name, names));
 }
 

@@ -164,3 +164,13 @@ def test_planning_imports_no_framework(examples):
         [sys.executable, "-c", script, examples / "mlp.json"], text=True
     ).split()
     assert {"shardplan", "numpy", "torch", "onnx", "jax"} & set(modules) == {"shardplan"}
+
+
+def test_a_hugging_face_config_is_sent_to_its_own_command(examples):
+    with pytest.raises(shardplan.Error, match="make a graph of it with shardplan-hf"):
+        shardplan.plan(examples / "configs/llama3-8b.json")
+
+
+def test_an_unknown_subject_lists_each_name_once(examples):
+    with pytest.raises(shardplan.Error, match=r"\(known: active, down, up, wide, x, y\)"):
+        shardplan.plan(examples / "mlp.json", explain="other")
