@@ -14,25 +14,7 @@ namespace shardplan {
 using Json = nlohmann::ordered_json;
 
 // Comments and a byte-order mark are fine. A key that appears twice is not.
-inline Json parse_json(std::string_view text) {
-  constexpr int kMaxDepth = 64;
-  std::vector<std::set<std::string>> open_objects;
-  const auto watch = [&](int depth, Json::parse_event_t event, Json& parsed) {
-    if (depth > kMaxDepth) fail("it is nested more than {} deep", kMaxDepth);
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed.get<std::string>()).second) {
-      fail("the key {} appears twice", parsed.dump());
-    }
-    return true;
-  };
-  try {
-    return Json::parse(text, watch, true, true);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail("it is not valid JSON: {}", message.substr(message.find("] ") + 2));
-  }
-}
+Json parse_json(std::string_view text);
 
 // The start of a value, for messages.
 inline std::string excerpt(const Json& json) {

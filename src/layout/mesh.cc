@@ -77,6 +77,8 @@ Mesh::Mesh() {
 
 Mesh::Mesh(std::vector<Axis> axes, std::vector<int64_t> ranks) {
   if (axes.empty()) fail("a mesh needs at least one axis");
+  constexpr size_t kMostAxes = 64;
+  if (axes.size() > kMostAxes) fail("a mesh may have at most {} axes", kMostAxes);
   auto data = std::make_shared<Data>();
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
     check_axis(*axis, axes);

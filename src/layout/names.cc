@@ -12,6 +12,9 @@ namespace {
 
 // Ignores case, and counts a swap of neighbours as one slip.
 size_t edit_distance(std::string_view a, std::string_view b) {
+  constexpr size_t kMostCompared = 256;
+  a = a.substr(0, kMostCompared);
+  b = b.substr(0, kMostCompared);
   const auto same = [&](size_t i, size_t j) {
     return std::tolower(static_cast<unsigned char>(a[i - 1])) ==
            std::tolower(static_cast<unsigned char>(b[j - 1]));

@@ -1,7 +1,4 @@
-#include <nlohmann/json.hpp>
-
-#include <array>
-
+#include "common/json.h"
 #include "layout/scanner.h"
 #include "shardplan/layout/names.h"
 #include "shardplan/layout/notation.h"
@@ -112,20 +109,15 @@ struct MatrixForm {
 
 std::optional<MatrixForm> read_matrix_form(std::string_view text) {
   if (Scanner(text).peek() != '{') return std::nullopt;
-  const auto json = nlohmann::json::parse(text, nullptr, false);
-  if (json.is_discarded()) fail("it starts with '{{' but is not valid JSON");
-  constexpr std::array<std::string_view, 2> kKeys = {"device_matrix", "tensor_map"};
-  for (const auto& item : json.items()) find_name("key", item.key(), kKeys);
-  const auto integers = [&](std::string_view key) {
+  const Json json = parse_json(text);
+  require_keys_among(json, {"device_matrix", "tensor_map"});
+  const auto integers = [&](const char* key) {
     const auto list = json.find(key);
-    if (list == json.end() || !list->is_array() ||
-        !std::all_of(list->begin(), list->end(),
-                     [](const auto& entry) { return entry.is_number_integer(); })) {
+    if (list == json.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), whole_number))
       fail("it needs \"{}\", a list of integers", key);
-    }
     return list->get<Shape>();
   };
-  return MatrixForm{Arrangement(integers(kKeys[0])), TensorMap(integers(kKeys[1]))};
+  return MatrixForm{Arrangement(integers("device_matrix")), TensorMap(integers("tensor_map"))};
 }
 
 std::string context(std::string_view text) { return fmt::format("layout '{}'", text); }
