@@ -33,12 +33,21 @@ class FileReader {
     if (status == Z_BUF_ERROR) refuse("the gzip data is truncated");
     if (status != Z_OK) refuse("the gzip data is corrupt");
     text.resize(size + count);
+    bytes_read_ += count;
+    if (bytes_read_ > kAlwaysUnpacked && gzdirect(file_.get()) == 0 &&
+        bytes_read_ / kMostGrowth > gzoffset(file_.get())) {
+      refuse("it unpacks to over 128 MiB and over 256 times its size; unpack it first");
+    }
     return count > 0;
   }
 
- private:
   [[noreturn]] void refuse(const std::string& cause) const { fail("cannot read {}: {}", name_, cause); }
 
+ private:
+  static constexpr int64_t kAlwaysUnpacked = int64_t{128} << 20;
+  static constexpr int64_t kMostGrowth = 256;
+
+  int64_t bytes_read_ = 0;
   std::string name_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
@@ -46,8 +55,12 @@ class FileReader {
 // All the bytes of a file, as FileReader gives them.
 inline std::string read_file(const std::filesystem::path& path) {
   FileReader reader(path);
+  const auto require_small = [&](uintmax_t size) {
+    if (size >> 31 != 0) reader.refuse("it is above the limit of 2 GiB for a file that is read whole");
+  };
+  if (std::filesystem::is_regular_file(path)) require_small(std::filesystem::file_size(path));
   std::string text;
-  while (reader.read_more(text)) continue;
+  while (reader.read_more(text)) require_small(text.size());
   return text;
 }
 

@@ -32,6 +32,23 @@ const OpDefinition& checked_definition(const WrittenOp& written) {
 
 }  // namespace
 
+void require_few_nodes(int64_t count) {
+  constexpr int64_t kMostNodes = 1 << 21;
+  if (count > kMostNodes)
+    fail("it has over {} nodes once functions are inlined and loops unrolled", kMostNodes);
+}
+
+Value fold(const Graph& graph, TensorId constant) {
+  constexpr int64_t kMostBytes = 1 << 30;
+  int64_t bytes = 0;
+  for (const TensorId id : graph.needed_for({&constant, 1})) {
+    if (!graph[id].value) bytes += element_count(graph[id].shape) * graph[id].element.bytes();
+    if (bytes > kMostBytes)
+      fail("{} is needed on import, but takes over 1 GiB to work out", graph.describe(constant));
+  }
+  return evaluate(graph, {&constant, 1}).front();
+}
+
 void Assembler::learn_dims(const std::string& tensor, const std::vector<WrittenDim>& shape) {
   const Shape* given = options_.shape_of(tensor);
   const bool has_value = given != nullptr && given->size() == shape.size();
@@ -147,7 +164,10 @@ std::vector<size_t> Assembler::in_order(const std::vector<WrittenOp>& ops) const
 }
 
 void Assembler::add_ops(const std::vector<WrittenOp>& ops) {
-  for (const size_t index : in_order(ops)) within(ops[index].label(), [&] { add_any(ops[index]); });
+  for (const size_t index : in_order(ops)) {
+    within(ops[index].label(), [&] { add_any(ops[index]); });
+    require_few_nodes(std::max(std::ssize(graph_.nodes()), std::ssize(graph_.ops())));
+  }
 }
 
 void Assembler::add_any(const WrittenOp& written) {
@@ -161,7 +181,10 @@ void Assembler::add_any(const WrittenOp& written) {
 }
 
 Value Assembler::constant_value(const std::string& name, std::string_view operand) {
+  constexpr int64_t kMostElements = 1 << 16;
   const TensorId id = id_of(name);
+  if (element_count(graph_[id].shape) > kMostElements)
+    fail("'{}' may have at most {} elements, but is {}", operand, kMostElements, type_of(graph_[id]));
   if (graph_[id].value && options_.shape_of(name) == nullptr) return graph_[id].value;
   for (const TensorId needed : graph_.needed_for({&id, 1})) {
     const Tensor& source = graph_[needed];
@@ -178,7 +201,7 @@ Value Assembler::constant_value(const std::string& name, std::string_view operan
           operand, source.name);
     }
   }
-  return evaluate(graph_, {&id, 1}).front();
+  return fold(graph_, id);
 }
 
 void Assembler::add_inputs(const WrittenOp& written, const OpDefinition& definition, OpCall& call) {

@@ -85,6 +85,10 @@ class Assembler {
   int64_t passes_ = 0;
 };
 
+// These throw Error past the limits on what is imported.
+void require_few_nodes(int64_t count);
+Value fold(const Graph& graph, TensorId constant);
+
 bool is_sequence_op(std::string_view type);
 
 // Throws one Error that lists every op which we lack or whose shape depends on data, with its nodes. The ops

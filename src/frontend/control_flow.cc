@@ -16,7 +16,7 @@ Binding settled(Builder builder, const Binding& carried) {
     const Role role = builder.graph[needed].role;
     if (role == Role::kInput || role == Role::kParameter) return carried;
   }
-  return builder.constant(evaluate(builder.graph, {id, 1}).front());
+  return builder.constant(fold(builder.graph, *id));
 }
 
 }  // namespace
@@ -57,7 +57,11 @@ void Assembler::add_loop(const WrittenOp& written) {
 
   Builder builder(graph_);
   for (int64_t pass = 0; pass < count && goes_on; ++pass) {
-    if (++passes_ > kMostPasses) fail("loops are unrolled, and can make at most {} passes", kMostPasses);
+    // Without a condition, all the passes that are left are certain.
+    const int64_t certain = has_condition ? 1 : count - pass;
+    if (certain > kMostPasses - passes_++)
+      fail("loops are unrolled, and can make at most {} passes", kMostPasses);
+    require_few_nodes(certain * std::ssize(body.ops));
     loop_names_.emplace_back();
     define(body.inputs[0], builder.integer(pass));
     define(body.inputs[1], builder.constant(Array::of_integers(DType::kBool, {}, {1})));

@@ -41,15 +41,24 @@ Array to_array(const onnx::TensorProto& proto) {
   return array;
 }
 
-ExternalData external_data(const onnx::TensorProto& proto, const std::filesystem::path& folder) {
+int64_t byte_count(const onnx::StringStringEntryProto& entry) {
+  const std::string& text = entry.value();
+  int64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size() || count < 0)
+    fail("its external data has the {} '{}'", entry.key(), text);
+  return count;
+}
+
+ExternalData external_data(const onnx::TensorProto& proto, const Tensor& tensor,
+                           const std::filesystem::path& folder) {
+  const int64_t bytes = checked_multiply(element_count(tensor.shape), size_of(tensor.dtype()));
   ExternalData data{folder.string()};
   for (const auto& entry : proto.external_data()) {
-    const std::string& text = entry.value();
-    if (entry.key() == "location") data.file = text;
-    if (entry.key() == "offset" &&
-        std::from_chars(text.data(), text.data() + text.size(), data.offset).ec != std::errc()) {
-      fail("its external data has the offset '{}'", text);
-    }
+    if (entry.key() == "location") data.file = entry.value();
+    if (entry.key() == "offset") data.offset = byte_count(entry);
+    if (entry.key() == "length" && byte_count(entry) < bytes)
+      fail("its external data has {} bytes, but {} takes {}", entry.value(), type_of(tensor), bytes);
   }
   return data;
 }
@@ -111,7 +120,7 @@ Tensor frontend::stored_tensor(const onnx::TensorProto& proto, const std::filesy
                 {dtype_from_onnx(proto.data_type())},
                 {proto.dims().begin(), proto.dims().end()}};
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    tensor.external = external_data(proto, folder);
+    tensor.external = external_data(proto, tensor, folder);
   } else {
     tensor.value = std::make_shared<Array>(to_array(proto));
   }

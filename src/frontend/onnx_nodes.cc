@@ -10,9 +10,11 @@ namespace {
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 using WrittenOps = std::vector<WrittenOp>;
 
-// Functions that each call the next one twice would otherwise fill the memory.
-constexpr int64_t kMostNodes = 1 << 21;
-constexpr int kMostNesting = 64;
+void require_shallow(int depth) {
+  constexpr int kMostNesting = 64;
+  if (depth > kMostNesting)
+    fail("functions call themselves, or they and subgraphs nest over {} deep", kMostNesting);
+}
 
 // Fields that older ONNX libraries do not know, so we find them by number.
 constexpr int kNodeOverload = 8, kFunctionDefaults = 11, kFunctionOverload = 13;
@@ -66,9 +68,25 @@ class NodeReader {
     }
   }
 
+  // Before any are read, since functions that each call the next one twice would fill the memory.
+  int64_t count(const Nodes& nodes, int depth = 0) {
+    require_shallow(depth);
+    int64_t total = 0;
+    for (const onnx::NodeProto& node : nodes) {
+      if (const Function* function = function_for(full_name(node.domain(), node.op_type()), node)) {
+        if (!counts_.contains(function)) counts_.emplace(function, count(function->proto->node(), depth + 1));
+        total += counts_[function];
+      }
+      for (const onnx::AttributeProto& attribute : node.attribute()) {
+        if (attribute.has_g()) total += count(attribute.g().node(), depth + 1);
+      }
+      require_few_nodes(++total);
+    }
+    return total;
+  }
+
   void read(const Nodes& nodes, const Scope& scope, WrittenOps& ops) {
     for (const onnx::NodeProto& node : nodes) {
-      if (++count_ > kMostNodes) fail("it has over {} nodes once its functions are inlined", kMostNodes);
       WrittenOp op{full_name(node.domain(), node.op_type()),
                    node.name().empty() ? "" : scope.prefix + node.name()};
       for (const std::string& name : node.input()) op.inputs.push_back(scope.tensor(name));
@@ -95,7 +113,7 @@ class NodeReader {
   };
 
   Scope scope_within(const WrittenOp& op, const Scope& around) {
-    if (around.depth >= kMostNesting) fail("functions call themselves, or nest over {} deep", kMostNesting);
+    require_shallow(around.depth + 1);
     const auto named = std::ranges::find_if_not(op.outputs, &std::string::empty);
     std::string prefix = named != op.outputs.end() ? *named : op.name;
     // A function's last call has the same output as the call of the function itself.
@@ -197,14 +215,16 @@ class NodeReader {
   // By name, and then by overload.
   std::map<std::string, std::map<std::string, Function>> functions_;
   std::unordered_map<std::string, int> prefixes_;
-  int64_t count_ = 0;
+  std::map<const Function*, int64_t> counts_;
 };
 
 }  // namespace
 
 std::vector<WrittenOp> written_ops(const onnx::ModelProto& model, const std::filesystem::path& folder) {
   WrittenOps ops;
-  NodeReader(model, folder).read(model.graph().node(), {}, ops);
+  NodeReader reader(model, folder);
+  reader.count(model.graph().node());
+  reader.read(model.graph().node(), {}, ops);
   return ops;
 }
 

@@ -1,6 +1,7 @@
 // From ONNX's messages to our tensors and ops.
 #pragma once
 
+#include <google/protobuf/io/coded_stream.h>
 #include <onnx/onnx_pb.h>
 
 #include "frontend/assembler.h"
@@ -9,10 +10,14 @@ namespace shardplan::frontend {
 
 template <class Message>
 Message parse_message(std::string_view bytes, std::string_view what) {
+  if (bytes.size() > INT_MAX) fail("it is above Protobuf's limit of 2 GiB");
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  // A subgraph is three messages deep, so Protobuf's own limit of 100 would come before ours.
+  stream.SetRecursionLimit(400);
   Message message;
-  if (bytes.size() > INT_MAX || !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-    fail("it is not {}, or it is damaged", what);
-  }
+  if (!message.ParseFromCodedStream(&stream) || !stream.ConsumedEntireMessage())
+    fail("it is not {}, or it is damaged or nested too deeply", what);
   return message;
 }
 
