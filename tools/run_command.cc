@@ -6,6 +6,7 @@
 #include "cli/running.h"
 #include "common/fail.h"
 #include "common/parallel.h"
+#include "common/parse_bytes.h"
 #include "common/table.h"
 #include "shardplan/kernels/npy.h"
 #include "shardplan/report/report.h"

@@ -12,8 +12,6 @@ namespace shardplan::cli {
 int64_t parse_count(std::string_view flag, std::string_view text);
 // "16,16,16", with or without brackets. "[]" is a scalar.
 Shape parse_shape(std::string_view flag, std::string_view text);
-// "256", "80GB" or "1.5 GiB"
-int64_t parse_bytes(std::string_view flag, std::string_view text);
 Notation parse_notation(std::string_view text);
 // Whether --for asks for portable plans.
 bool parse_target(const std::optional<std::string>& text);

@@ -1,6 +1,7 @@
 #include "cli/output_files.h"
 
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <atomic>
@@ -68,7 +69,13 @@ std::string as_file_name(std::string_view name) {
     const bool escaped = c == '/' || c == '\\' || c == '%' || c < ' ' || (c == '.' && safe.empty());
     safe += escaped ? fmt::format("%{:02X}", c) : std::string(1, static_cast<char>(c));
   }
-  return safe;
+  // File systems take 255 bytes, and the caller adds an extension. No shorter name has "%%" in it.
+  constexpr size_t kLongest = 251, kKept = 200;
+  if (safe.size() <= kLongest) return safe;
+  size_t end = kKept;
+  while (end > 0 && (safe[end] & 0xC0) == 0x80) --end;  // Not within a character of UTF-8.
+  return fmt::format("{}%%{:08X}", safe.substr(0, end),
+                     crc32_z(0, reinterpret_cast<const Bytef*>(name.data()), name.size()));
 }
 
 }  // namespace shardplan::cli

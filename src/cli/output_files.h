@@ -30,7 +30,8 @@ class OutputFiles {
 void require_separate(std::string_view flag, const std::filesystem::path& written,
                       const std::filesystem::path& read, std::string_view what);
 
-// A name of a user's choosing as one component of a path. Slashes and the like become %2F.
+// A name of a user's choosing as one component of a path. Slashes and the like become %2F, and a name
+// too long for a file is cut and ends in its checksum.
 std::string as_file_name(std::string_view name);
 
 }  // namespace shardplan::cli

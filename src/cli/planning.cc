@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 #include "cli/interrupt.h"
 #include "cli/output_files.h"
+#include "common/parse_bytes.h"
 #include "common/read_file.h"
 #include "common/units.h"
 #include "export/contents.h"

@@ -1,9 +1,9 @@
 // Clusters as JSON. docs/clusters.md describes the format.
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
 #include "common/json.h"
+#include "common/parse_bytes.h"
 #include "shardplan/cluster/cluster.h"
 
 namespace shardplan {
@@ -50,8 +50,13 @@ std::string text_of(const Json& value, std::string_view key) {
   return value.get<std::string>();
 }
 
+// Sizes may have a unit, as on the command line.
+Json in_bytes(const Json& value, std::string_view key) {
+  return value.is_string() && key.ends_with("_bytes") ? Json(parse_bytes(key, text_of(value, key))) : value;
+}
+
 int64_t count_of(const Json& value, std::string_view key) {
-  const int64_t count = whole_number(value).value_or(0);
+  const int64_t count = whole_number(in_bytes(value, key)).value_or(0);
   if (count < 1) fail("\"{}\" must be a positive whole number, not {}", key, excerpt(value));
   return count;
 }
@@ -69,7 +74,8 @@ void read_figures(const Json& object, const std::array<Figure<Owner>, N>& figure
     const size_t index = find_name("key", item.key(), keys);
     if (index >= N) continue;
     const auto [key, member, allowed, is_optional] = figures[index];
-    const double number = item.value().is_number() ? item.value().template get<double>() : -1;
+    const Json value = in_bytes(item.value(), key);
+    const double number = value.is_number() ? value.get<double>() : -1;
     if (number < 0 || (number == 0 && allowed != Allowed::kZeroOrMore) ||
         (number > 1 && allowed == Allowed::kShare)) {
       constexpr std::array kRanges = {"above 0", "of 0 or more", "above 0 and at most 1"};
@@ -147,9 +153,11 @@ Cluster Cluster::load(const std::string& preset_or_path) {
   if (!file || std::filesystem::is_directory(preset_or_path)) {
     fail("cannot read the cluster file '{}'", preset_or_path);
   }
-  std::ostringstream text;
-  text << file.rdbuf();
-  return within(preset_or_path, [&] { return from_json(text.str()); });
+  constexpr size_t kMostBytes = 1 << 20;
+  std::string text(kMostBytes + 1, '\0');
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  if (text.size() > kMostBytes) fail("{} is above the limit of 1 MiB for a cluster file", preset_or_path);
+  return within(preset_or_path, [&] { return from_json(text); });
 }
 
 Cluster Cluster::from_json(std::string_view text) {
