@@ -9,6 +9,7 @@
 #include "graph/copier.h"
 #include "graph/primitives/all.h"
 #include "graph/primitives/chain.h"
+#include "graph/strategy.h"
 
 namespace shardplan {
 namespace {
@@ -102,9 +103,6 @@ class Fuser {
   const Op& op_of(int node) const { return graph_.ops()[nodes_[node].op]; }
   TensorId result_of(int node) const { return nodes_[node].outputs[0]; }
   bool is_step(int node) const { return parts_[node] == Part::kStep || parts_[node] == Part::kSumStep; }
-  bool has_strategy(int node) const {
-    return !op_of(node).strategy.empty() || !op_of(node).out_strategy.empty();
-  }
   int64_t count_of(TensorId id) const { return element_count(graph_[id].shape); }
   int64_t bytes_of(TensorId id) const { return count_of(id) * graph_[id].element.bytes(); }
 
@@ -169,7 +167,8 @@ class Fuser {
       }
       Part& part = parts_[index];
       // A view that nothing reads is there to hold its input.
-      if (has_strategy(index) || stands_alone(node) || (is_identity(node) && !is_read[node.outputs[0]]) ||
+      if (has_strategy(op_of(index)) || stands_alone(node) ||
+          (is_identity(node) && !is_read[node.outputs[0]]) ||
           std::ranges::all_of(inputs_[index], [&](TensorId id) { return is_literal(id); })) {
         part = Part::kOpaque;
       } else if (is_identity(node) && !stays_[node.outputs[0]] && !has_pin[node.outputs[0]]) {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "graph/backward.h"
-#include "graph/derivatives.h"
 #include "graph/primitives/all.h"
+#include "kernels/derivative.h"
 
 namespace shardplan {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 using namespace primitives;
 
 bool passes_gradients(const Node& node) {
-  if (node.primitive == &kApply) return has_derivative(node.attributes.text("function"));
+  if (node.primitive == &kApply) return kernels::has_derivative(node.attributes.text("function"));
   return !node.attributes.flag("detached");
 }
 

@@ -22,32 +22,7 @@ void blame_op(const Call& call, const Action& action) {
 
 std::span<const Primitive* const> all_primitives() {
   using namespace primitives;
-  static constexpr std::array kAll = {&kApply,
-                                      &kCast,
-                                      &kIota,
-                                      &kReshape,
-                                      &kTranspose,
-                                      &kTile,
-                                      &kSlice,
-                                      &kConcat,
-                                      &kReduce,
-                                      &kCumSum,
-                                      &kContract,
-                                      &kAttention,
-                                      &kExperts,
-                                      &kRank,
-                                      &kUnpack,
-                                      &kSort,
-                                      &kGather,
-                                      &kScatter,
-                                      &kScatterAdd,
-                                      &kConvolve,
-                                      &kPool,
-                                      &kAttentionGradient,
-                                      &kExpertsGradient,
-                                      &kConvolveGradient,
-                                      &kPoolGradient,
-                                      &kFused};
+  static constexpr auto kAll = [](const auto&... each) { return std::array{&each...}; }(SHARDPLAN_PRIMITIVES);
   return kAll;
 }
 

@@ -1,6 +1,7 @@
 shardplan_layer(kernels
-  SOURCES apply.cc array.cc best.cc contract.cc convert.cc copy.cc floats.cc functions.cc gather.cc lists.cc npy.cc
-          matrix_product.cc memory.cc rank.cc reduce.cc row_folds.cc scatter.cc sink.cc transpose.cc vectorised.cc window.cc
+  SOURCES apply.cc array.cc best.cc contract.cc convert.cc copy.cc derivative.cc floats.cc functions.cc gather.cc
+          lists.cc npy.cc matrix_product.cc memory.cc rank.cc reduce.cc row_folds.cc scatter.cc sink.cc transpose.cc
+          vectorised.cc window.cc
   USES layout parallel
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy)
 # Nothing here reads errno or floating-point flags, and keeping them exact stops loops from vectorising.

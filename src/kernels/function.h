@@ -1,10 +1,11 @@
-// What the table of element-wise functions hands to the code that broadcasts and converts their operands.
+// What the table of element-wise functions hands to the code that applies and differentiates them.
 #pragma once
 
 #include <array>
 #include <optional>
 
 #include "kernels/floats.h"
+#include "kernels/formula.h"
 #include "shardplan/kernels/kernels.h"
 
 namespace shardplan::kernels {
@@ -23,9 +24,15 @@ struct Recipe {
   RowLoop row_loop = nullptr;
 };
 
+// The gradient of one argument.
+using Derivative = formula::Term (*)(const formula::Site&);
+// For a function that gives no floats, or is flat between its jumps.
+inline constexpr Derivative kFlat = nullptr;
+
 struct Function {
   std::string_view name;
   int arity;
+  Derivative derivative;
   // Empty if the function does not take these dtypes, of which there are `arity`.
   std::optional<Recipe> (*recipe)(std::span<const DType> operands);
 };

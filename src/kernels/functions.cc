@@ -1,128 +1,18 @@
-// The element-wise functions. To add one, add a row to kFunctions.
+// The element-wise functions. A row of kFunctions is all there is to one: its name as an op, the dtypes that
+// it takes, its value and its derivative.
 #include <algorithm>
 #include <functional>
-#include <tuple>
+#include <numbers>
 
 #include "common/fail.h"
 #include "kernels/arithmetic.h"
-#include "kernels/function.h"
-#include "kernels/types.h"
-#include "kernels/vectorised.h"
+#include "kernels/function_forms.h"
 
 namespace shardplan::kernels {
 namespace {
 
-// Sets of dtypes. One that holds a dtype must hold its compute dtype too.
-using Domain = bool (*)(DType);
-constexpr bool anything(DType /*dtype*/) { return true; }
-constexpr bool is_bool(DType dtype) { return dtype == DType::kBool; }
-constexpr bool is_number(DType dtype) { return !is_bool(dtype); }
-constexpr bool is_base(DType dtype) {
-  return is_float(dtype) || dtype == DType::kInt32 || dtype == DType::kInt64;
-}
-
-// Whether narrow integers keep their width. Widening saves code where a function has no vector form anyway.
-enum Width { kNative, kWidened };
-
-template <class Scalar, class Result, class A, class B = void>
-void map_elements(const void* const* operands, void* result, int64_t count) {
-  vectorised([=] {
-    const auto* a = static_cast<const Stored<A>*>(operands[0]);
-    auto* out = static_cast<Stored<Result>*>(result);
-    if constexpr (std::is_void_v<B>) {
-      std::transform(a, a + count, out, Scalar{});
-    } else {
-      std::transform(a, a + count, static_cast<const Stored<B>*>(operands[1]), out, Scalar{});
-    }
-  });
-}
-
-template <class Scalar, class T>
-void map_rows(const void* const* operands, void* result, int64_t rows, int64_t width) {
-  vectorised([=, a = static_cast<const T*>(operands[0]), column = static_cast<const T*>(operands[1])] {
-    for (int64_t row = 0; row < rows; ++row) {
-      std::transform(a + row * width, a + (row + 1) * width, static_cast<T*>(result) + row * width,
-                     [b = column[row]](T x) { return Scalar{}(x, b); });
-    }
-  });
-}
-
-// The result is bool if the scalar function says so, and otherwise has the dtype of the first operand.
-template <class Scalar, class... Operands>
-Recipe recipe_of(DType first) {
-  using First = std::tuple_element_t<0, std::tuple<Operands...>>;
-  using Result = std::conditional_t<std::is_same_v<decltype(Scalar{}(Operands{}...)), bool>, bool, First>;
-  constexpr DType kGives = dtype_of<Result>();
-  return {map_elements<Scalar, Result, Operands...>,
-          {dtype_of<Operands>()...},
-          kGives,
-          is_bool(kGives) ? kGives : first};
-}
-
-// Calls `make` with the type in which `dtype` is computed, and compiles it only for types within the domain.
-template <Domain Accepts, Width Lanes, class Make>
-std::optional<Recipe> within_domain(DType dtype, const Make& make) {
-  if (!Accepts(dtype)) return std::nullopt;
-  const auto make_if_accepted = [&]<class T>() -> std::optional<Recipe> {
-    if constexpr (Accepts(dtype_of<T>())) return make.template operator()<T>();
-    return std::nullopt;
-  };
-  if constexpr (Lanes == kNative) {
-    return with_native_type(dtype, make_if_accepted);
-  } else {
-    return with_compute_type(dtype, make_if_accepted);
-  }
-}
-
-template <Domain Accepts, class Scalar>
-constexpr Function unary(std::string_view name, Scalar /*scalar*/) {
-  return {name, 1, [](std::span<const DType> dtypes) {
-            return within_domain<Accepts, kNative>(
-                dtypes[0], [&]<class T>() { return recipe_of<Scalar, T>(dtypes[0]); });
-          }};
-}
-
-// Both operands have one dtype.
-template <Domain Accepts, Width Lanes, class Scalar>
-std::optional<Recipe> binary_recipe(std::span<const DType> dtypes) {
-  if (dtypes[0] != dtypes[1]) return std::nullopt;
-  return within_domain<Accepts, Lanes>(dtypes[0],
-                                       [&]<class T>() { return recipe_of<Scalar, T, T>(dtypes[0]); });
-}
-
-template <Domain Accepts, Width Lanes = kNative, class Scalar>
-constexpr Function binary(std::string_view name, Scalar /*scalar*/) {
-  return {name, 2, binary_recipe<Accepts, Lanes, Scalar>};
-}
-
-template <FloatOp Op>
-std::optional<Recipe> float_recipe(std::span<const DType> dtypes) {
-  const DType dtype = dtypes[0];
-  if (!is_float(dtype) || dtypes.back() != dtype) return std::nullopt;
-  const FloatLoops loops = float_loops(Op, dtype);
-  return Recipe{loops.dense, {dtype, dtype}, dtype, dtype, loops.by_rows};
-}
-
-template <FloatOp Op>
-constexpr Function transcendental(std::string_view name) {
-  return {name, 1, float_recipe<Op>};
-}
-
-// `Op` on floats, and the scalar function on integers.
-template <FloatOp Op, Width Lanes = kNative, class Scalar>
-constexpr Function arithmetic(std::string_view name, Scalar /*scalar*/) {
-  return {name, 2, [](std::span<const DType> dtypes) {
-            if (is_float(dtypes[0])) return float_recipe<Op>(dtypes);
-            std::optional<Recipe> recipe = binary_recipe<is_integer, Lanes, Scalar>(dtypes);
-            if constexpr (Lanes == kNative) {
-              // Arithmetic that wraps is the same with and without a sign.
-              if (recipe)
-                recipe->row_loop =
-                    with_bits_type(dtypes[0], []<class Bits>() -> RowLoop { return map_rows<Scalar, Bits>; });
-            }
-            return recipe;
-          }};
-}
+using formula::Term;
+using S = const formula::Site&;
 
 constexpr auto kPower = [](auto base, auto exponent) { return power(base, exponent); };
 
@@ -175,61 +65,130 @@ std::optional<Recipe> where_recipe(std::span<const DType> dtypes) {
   return Recipe{loop, {DType::kBool, dtype, dtype}, dtype, dtype};
 }
 
+Term product_gradient(S s) {
+  if (s[0].id != s[1].id) return s.summed(s.g * s[1 - s.index]);
+  // A square's gradient is often far smaller than its argument, so that is the one to double.
+  return s.index == 0 ? s.g * 2 * s.x : s.zeros();
+}
+
+Term quotient_gradient(S s) {
+  const Term share = s.g / s[1];
+  return s.index == 0 ? s.summed(share) : -s.summed(share * s[0]) / s[1];
+}
+
+Term power_gradient(S s) {
+  if (s.index == 1) {
+    const Term vanishes = call("Equal", s[0], 0);
+    const Term flat = call("And", vanishes, call("GreaterOrEqual", s.x, 0));
+    return s.summed(s.g * unless(flat, s.y * call("Log", s[0]))).as(s.x);
+  }
+  if (const std::optional<double> exponent = s.x.emitter.known(s[1].id)) {
+    if (*exponent == 0) return s.zeros();
+    const Term scaled = s.g * *exponent;
+    return scaled * (*exponent == 2 ? s.x : call("Pow", s.x, *exponent - 1));
+  }
+  const Term exponent = s[1].as(s.x);
+  const Term flat = call("Equal", exponent, 0);
+  return s.summed(s.g * unless(flat, exponent * call("Pow", s.x, exponent + -1)));
+}
+
+// The result is the first argument less a whole multiple of the second.
+Term remainder_gradient(S s) {
+  return s.index == 0 ? s.summed(s.g) : -s.summed(s.g * call("Round", (s[0] - s.y) / s.x));
+}
+
+// Ties share the gradient.
+Term extreme_gradient(S s, const char* loses) {
+  const Term other = s[1 - s.index], half = s.g * 0.5;
+  const Term share = where(call("Equal", s.x, other), half, s.g);
+  return s.summed(unless(call(loses, s.x, other), share));
+}
+
 constexpr std::array kFunctions = {
-    unary<is_number>("Abs", []<class T>(T x) { return x > 0 ? x : kSubtract(T{0}, x); }),
-    unary<is_signed>("Neg", kNegate),
-    unary<is_number>("Sign", []<class T>(T x) { return is_nan(x) ? x : T(T(x > 0) - T(is_negative(x))); }),
-    transcendental<FloatOp::kExp>("Exp"),
-    transcendental<FloatOp::kLog>("Log"),
-    unary<is_float>("Sqrt", [](auto x) { return std::sqrt(x); }),
-    unary<is_float>("Reciprocal", [](auto x) { return 1 / x; }),
-    transcendental<FloatOp::kSin>("Sin"),
-    transcendental<FloatOp::kCos>("Cos"),
-    unary<is_float>("Tan", [](auto x) { return std::tan(x); }),
-    unary<is_float>("Asin", [](auto x) { return std::asin(x); }),
-    unary<is_float>("Acos", [](auto x) { return std::acos(x); }),
-    unary<is_float>("Atan", [](auto x) { return std::atan(x); }),
-    unary<is_float>("Sinh", [](auto x) { return std::sinh(x); }),
-    unary<is_float>("Cosh", [](auto x) { return std::cosh(x); }),
-    transcendental<FloatOp::kTanh>("Tanh"),
-    unary<is_float>("Asinh", [](auto x) { return std::asinh(x); }),
-    unary<is_float>("Acosh", [](auto x) { return std::acosh(x); }),
-    unary<is_float>("Atanh", [](auto x) { return std::atanh(x); }),
-    transcendental<FloatOp::kSigmoid>("Sigmoid"),
-    transcendental<FloatOp::kErf>("Erf"),
-    unary<is_float>("Floor", [](auto x) { return std::floor(x); }),
-    unary<is_float>("Ceil", [](auto x) { return std::ceil(x); }),
-    unary<is_float>("Round", [](auto x) { return std::rint(x); }),
-    unary<is_signed>("Relu", []<class T>(T x) { return kMax(x, T{0}); }),
-    transcendental<FloatOp::kSoftplus>("Softplus"),
-    unary<is_float>("Softsign", [](auto x) { return x / (1 + std::abs(x)); }),
-    unary<is_float>("IsNaN", [](auto x) { return std::isnan(x); }),
-    unary<is_float>("IsInf", [](auto x) { return std::isinf(x); }),
-    unary<is_bool>("Not", std::logical_not{}),
-    unary<is_integer>("BitwiseNot", std::bit_not{}),
-    arithmetic<FloatOp::kAdd>("Add", kAdd),
-    arithmetic<FloatOp::kSub>("Sub", kSubtract),
-    arithmetic<FloatOp::kMul>("Mul", kMultiply),
-    arithmetic<FloatOp::kDiv, kWidened>("Div", kDivide),
-    Function{"Pow", 2, power_recipe},
-    binary<is_number, kWidened>("Mod", kFlooredRemainder),
-    binary<is_number, kWidened>("FMod", kTruncatedRemainder),
-    binary<is_number>("Max", kMax),
-    binary<is_number>("Min", kMin),
-    binary<is_bool>("And", std::bit_and{}),
-    binary<is_bool>("Or", std::bit_or{}),
-    binary<is_bool>("Xor", std::bit_xor{}),
-    binary<anything>("Equal", std::equal_to{}),
-    binary<is_number>("Less", std::less{}),
-    binary<is_number>("LessOrEqual", std::less_equal{}),
-    binary<is_number>("Greater", std::greater{}),
-    binary<is_number>("GreaterOrEqual", std::greater_equal{}),
-    binary<is_integer, kWidened>("ShiftLeft", kShiftLeft),
-    binary<is_integer, kWidened>("ShiftRight", kShiftRight),
-    binary<is_integer>("BitwiseAnd", std::bit_and{}),
-    binary<is_integer>("BitwiseOr", std::bit_or{}),
-    binary<is_integer>("BitwiseXor", std::bit_xor{}),
-    Function{"Where", 3, where_recipe},
+    unary<is_number>(
+        "Abs", []<class T>(T x) { return x > 0 ? x : kSubtract(T{0}, x); },
+        [](S s) { return s.g * call("Sign", s.x); }),
+    unary<is_signed>("Neg", kNegate, [](S s) { return -s.g; }),
+    unary<is_number>(
+        "Sign", []<class T>(T x) { return is_nan(x) ? x : T(T(x > 0) - T(is_negative(x))); }, kFlat),
+    transcendental<FloatOp::kExp>("Exp", [](S s) { return s.g * s.y; }),
+    transcendental<FloatOp::kLog>("Log", [](S s) { return s.g / s.x; }),
+    unary<is_float>(
+        "Sqrt", [](auto x) { return std::sqrt(x); }, [](S s) { return s.g / (s.y * 2); }),
+    unary<is_float>(
+        "Reciprocal", [](auto x) { return 1 / x; }, [](S s) { return -s.g * s.y * s.y; }),
+    transcendental<FloatOp::kSin>("Sin", [](S s) { return s.g * call("Cos", s.x); }),
+    transcendental<FloatOp::kCos>("Cos", [](S s) { return s.g * -call("Sin", s.x); }),
+    unary<is_float>(
+        "Tan", [](auto x) { return std::tan(x); }, [](S s) { return s.g * (square(s.y) + 1); }),
+    unary<is_float>(
+        "Asin", [](auto x) { return std::asin(x); }, [](S s) { return s.g / call("Sqrt", 1 - square(s.x)); }),
+    unary<is_float>(
+        "Acos", [](auto x) { return std::acos(x); },
+        [](S s) { return s.g / -call("Sqrt", 1 - square(s.x)); }),
+    unary<is_float>(
+        "Atan", [](auto x) { return std::atan(x); }, [](S s) { return s.g / (square(s.x) + 1); }),
+    unary<is_float>(
+        "Sinh", [](auto x) { return std::sinh(x); }, [](S s) { return s.g * call("Cosh", s.x); }),
+    unary<is_float>(
+        "Cosh", [](auto x) { return std::cosh(x); }, [](S s) { return s.g * call("Sinh", s.x); }),
+    transcendental<FloatOp::kTanh>("Tanh", [](S s) { return s.g * (1 - square(s.y)); }),
+    unary<is_float>(
+        "Asinh", [](auto x) { return std::asinh(x); },
+        [](S s) { return s.g / call("Sqrt", square(s.x) + 1); }),
+    unary<is_float>(
+        "Acosh", [](auto x) { return std::acosh(x); },
+        [](S s) { return s.g / call("Sqrt", square(s.x) + -1); }),
+    unary<is_float>(
+        "Atanh", [](auto x) { return std::atanh(x); }, [](S s) { return s.g / (1 - square(s.x)); }),
+    transcendental<FloatOp::kSigmoid>("Sigmoid", [](S s) { return s.g * (s.y * (1 - s.y)); }),
+    transcendental<FloatOp::kErf>(
+        "Erf", [](S s) { return s.g * (call("Exp", -square(s.x)) * (2 * std::numbers::inv_sqrtpi)); }),
+    unary<is_float>(
+        "Floor", [](auto x) { return std::floor(x); }, kFlat),
+    unary<is_float>(
+        "Ceil", [](auto x) { return std::ceil(x); }, kFlat),
+    unary<is_float>(
+        "Round", [](auto x) { return std::rint(x); }, kFlat),
+    unary<is_signed>(
+        "Relu", []<class T>(T x) { return kMax(x, T{0}); },
+        [](S s) { return unless(call("LessOrEqual", s.y, 0), s.g); }),
+    transcendental<FloatOp::kSoftplus>("Softplus", [](S s) { return s.g * call("Sigmoid", s.x); }),
+    unary<is_float>(
+        "Softsign", [](auto x) { return x / (1 + std::abs(x)); },
+        [](S s) { return s.g / square(call("Abs", s.x) + 1); }),
+    unary<is_float>(
+        "IsNaN", [](auto x) { return std::isnan(x); }, kFlat),
+    unary<is_float>(
+        "IsInf", [](auto x) { return std::isinf(x); }, kFlat),
+    unary<is_bool>("Not", std::logical_not{}, kFlat),
+    unary<is_integer>("BitwiseNot", std::bit_not{}, kFlat),
+    arithmetic<FloatOp::kAdd>("Add", kAdd, [](S s) { return s.summed(s.g); }),
+    arithmetic<FloatOp::kSub>("Sub", kSubtract,
+                              [](S s) { return s.index == 0 ? s.summed(s.g) : -s.summed(s.g); }),
+    arithmetic<FloatOp::kMul>("Mul", kMultiply, product_gradient),
+    arithmetic<FloatOp::kDiv, kWidened>("Div", kDivide, quotient_gradient),
+    Function{"Pow", 2, power_gradient, power_recipe},
+    binary<is_number, kWidened>("Mod", kFlooredRemainder, remainder_gradient),
+    binary<is_number, kWidened>("FMod", kTruncatedRemainder, remainder_gradient),
+    binary<is_number>("Max", kMax, [](S s) { return extreme_gradient(s, "Less"); }),
+    binary<is_number>("Min", kMin, [](S s) { return extreme_gradient(s, "Greater"); }),
+    binary<is_bool>("And", std::bit_and{}, kFlat),
+    binary<is_bool>("Or", std::bit_or{}, kFlat),
+    binary<is_bool>("Xor", std::bit_xor{}, kFlat),
+    binary<anything>("Equal", std::equal_to{}, kFlat),
+    binary<is_number>("Less", std::less{}, kFlat),
+    binary<is_number>("LessOrEqual", std::less_equal{}, kFlat),
+    binary<is_number>("Greater", std::greater{}, kFlat),
+    binary<is_number>("GreaterOrEqual", std::greater_equal{}, kFlat),
+    binary<is_integer, kWidened>("ShiftLeft", kShiftLeft, kFlat),
+    binary<is_integer, kWidened>("ShiftRight", kShiftRight, kFlat),
+    binary<is_integer>("BitwiseAnd", std::bit_and{}, kFlat),
+    binary<is_integer>("BitwiseOr", std::bit_or{}, kFlat),
+    binary<is_integer>("BitwiseXor", std::bit_xor{}, kFlat),
+    Function{"Where", 3,
+             [](S s) { return s.summed(s.index == 1 ? where(s[0], s.g, s.g.like(0)) : unless(s[0], s.g)); },
+             where_recipe},
 };
 
 }  // namespace

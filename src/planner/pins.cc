@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/fail.h"
+#include "graph/strategy.h"
 #include "planner/catalog.h"
 #include "shardplan/layout/notation.h"
 
@@ -36,8 +37,7 @@ class Resolver {
       int end = first;
       while (end < std::ssize(nodes) && nodes[end].op == index) ++end;
       const Op& op = graph_.ops()[index];
-      if (!op.strategy.empty() || !op.out_strategy.empty())
-        within(op.label(), [&] { follow(op, first, end); });
+      if (has_strategy(op)) within(op.label(), [&] { follow(op, first, end); });
       first = end;
     }
     return std::move(pins_);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "graph/strategy.h"
 #include "shardplan/layout/notation.h"
 
 namespace shardplan {
@@ -12,8 +13,6 @@ namespace {
 std::string devices_along(int64_t count, std::span<const DeviceAxis> axes, const Mesh& mesh) {
   return fmt::format("The {} devices{}", count, axes.empty() ? "" : " along " + to_string(axes, mesh));
 }
-
-bool has_strategy(const Op& op) { return !op.strategy.empty() || !op.out_strategy.empty(); }
 
 // What a device has of a pending reduction.
 std::string part_of(Merge merge) {

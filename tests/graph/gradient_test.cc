@@ -1,7 +1,7 @@
 #include <sstream>
 
 #include "finite_differences.h"
-#include "graph/derivatives.h"
+#include "kernels/derivative.h"
 #include "op_cases.h"
 
 namespace shardplan {
@@ -131,10 +131,10 @@ TEST(Gradient, EveryFunctionMatchesFiniteDifferences) {
     DType result = DType::kBool;
     error_of([&] { result = kernels::result_dtype(function, dtypes); });
     if (!is_float(result)) {
-      EXPECT_FALSE(has_derivative(name));
+      EXPECT_FALSE(kernels::has_derivative(name));
       continue;
     }
-    if (!has_derivative(name)) flat.push_back(name);
+    if (!kernels::has_derivative(name)) flat.push_back(name);
     // Each argument is repeated along a dimension that the others have.
     Graph graph;
     std::vector<TensorId> inputs;
@@ -148,7 +148,7 @@ TEST(Gradient, EveryFunctionMatchesFiniteDifferences) {
     graph.begin_op("f", "Apply");
     graph.add_output(graph.add_node("Apply", inputs, {{"function", std::string(name)}})[0]);
     const double low = name == "Acosh" ? 1.1 : name == "Log" || name == "Sqrt" || name == "Pow" ? 0.1 : -0.9;
-    EXPECT_EQ(expect_finite_differences(graph, {low, low + 1.8}) > 0, has_derivative(name));
+    EXPECT_EQ(expect_finite_differences(graph, {low, low + 1.8}) > 0, kernels::has_derivative(name));
     expect_nothing_idle(graph);
   }
   EXPECT_THAT(flat, ElementsAre("Sign", "Floor", "Ceil", "Round"));

@@ -7,19 +7,12 @@
 
 namespace shardplan::primitives {
 
-extern const Primitive kApply, kCast, kIota;              // elementwise.cc
-extern const Primitive kReshape, kTranspose, kTile;       // view.cc
-extern const Primitive kSlice, kConcat;                   // splice.cc
-extern const Primitive kReduce, kCumSum;                  // reduce.cc
-extern const Primitive kContract;                         // contract.cc
-extern const Primitive kAttention, kAttentionGradient;    // attention.cc
-extern const Primitive kExperts, kExpertsGradient;        // experts.cc
-extern const Primitive kRank, kUnpack, kSort;             // order.cc
-extern const Primitive kGather;                           // gather.cc
-extern const Primitive kScatter, kScatterAdd;             // scatter.cc
-extern const Primitive kConvolve, kPool;                  // window.cc
-extern const Primitive kConvolveGradient, kPoolGradient;  // window.cc
-extern const Primitive kFused;                            // fused.cc
+// Every primitive. Naming one here declares it, and enters it in all_primitives().
+#define SHARDPLAN_PRIMITIVES                                                                         \
+  kApply, kCast, kIota, kReshape, kTranspose, kTile, kSlice, kConcat, kReduce, kCumSum, kContract,   \
+      kAttention, kExperts, kRank, kUnpack, kSort, kGather, kScatter, kScatterAdd, kConvolve, kPool, \
+      kAttentionGradient, kExpertsGradient, kConvolveGradient, kPoolGradient, kFused
+extern const Primitive SHARDPLAN_PRIMITIVES;
 
 inline constexpr int kAnyNumber = INT_MAX;
 

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "graph/backward.h"
-#include "graph/derivatives.h"
 #include "graph/primitives/all.h"
+#include "kernels/derivative.h"
 
 namespace shardplan::primitives {
 namespace {
@@ -70,7 +70,7 @@ void iota_kernel(const Call& call) {
 }
 
 // Turns the rules for one Apply into nodes.
-class NodeEmitter : public Emitter {
+class NodeEmitter : public kernels::Emitter {
  public:
   NodeEmitter(Graph& graph, TensorId result) : backward_(graph), shape_(graph[result].shape) {}
 
@@ -126,8 +126,8 @@ Tensors apply_gradient(const Pullback& pullback) {
   Tensors gradients(node.inputs.size(), -1);
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!pullback.wanted[i]) continue;
-    gradients[i] = pull_back(emitter, node.attributes.text("function"), node.inputs, i, node.outputs[0],
-                             pullback.gradients[0]);
+    gradients[i] = kernels::pull_back(emitter, node.attributes.text("function"), node.inputs, i,
+                                      node.outputs[0], pullback.gradients[0]);
   }
   return gradients;
 }

@@ -120,7 +120,7 @@ int Steps::pull_back_step(int value, size_t index, int gradient) {
   const Step step = steps_[value];
   const int argument = step.arguments[index];
   if (step.kind == Kind::kApply)
-    return pull_back(*this, step.function, step.arguments, index, value, gradient);
+    return kernels::pull_back(*this, step.function, step.arguments, index, value, gradient);
   if (step.kind == Kind::kCast) return cast(gradient, dtype(argument));
   if (step.kind == Kind::kReduce) return pull_back_reduction(value, gradient);
   return add({Kind::kContract, step.dtype, steps_[argument].labels, {gradient, step.arguments[1 - index]}});

@@ -1,13 +1,13 @@
 // The small program inside Attention or its gradient.
 #pragma once
 
-#include "graph/derivatives.h"
 #include "graph/primitives/labelled.h"
+#include "kernels/derivative.h"
 
 namespace shardplan::primitives {
 
 // Values that are each computed from earlier ones, and broadcast by their labels.
-class Steps final : public Emitter {
+class Steps final : public kernels::Emitter {
  public:
   enum class Kind : uint8_t { kInput, kConstant, kApply, kCast, kReduce, kContract, kBroadcast };
 

@@ -376,21 +376,6 @@ class Tracer {
 
 }  // namespace
 
-Foldable::Foldable(const Graph& graph, std::vector<bool> kept)
-    : graph_(graph), kept_(std::move(kept)), readers_(graph.tensors().size()) {
-  for (const TensorId output : graph.outputs()) kept_[output] = true;
-  for (const Node& node : graph.nodes()) {
-    for (const TensorId input : node.inputs) ++readers_[input];
-  }
-}
-
-const Node* Foldable::free_producer(TensorId tensor) const {
-  if (graph_[tensor].producer < 0) return nullptr;
-  const Node& node = graph_.nodes()[graph_[tensor].producer];
-  const Op& op = graph_.ops()[node.op];
-  return op.strategy.empty() && op.out_strategy.empty() ? &node : nullptr;
-}
-
 std::optional<ProductRegion> region_ending_in(const Foldable& foldable, TensorId root) {
   constexpr int kNearby = 8;
   if (element_count(foldable.graph()[root].shape) == 0) return std::nullopt;

@@ -1,4 +1,5 @@
-// The derivatives of the element-wise functions, written once for graph nodes and for an Equation's steps.
+// Differentiates an element-wise function into whatever its caller builds: graph nodes, or an Equation's
+// steps.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,7 @@
 
 #include "shardplan/layout/dtype.h"
 
-namespace shardplan {
+namespace shardplan::kernels {
 
 // Where a derivative's arithmetic goes. Values are numbers that the emitter gives out, and they broadcast.
 class Emitter {
@@ -34,4 +35,4 @@ bool has_derivative(std::string_view function);
 int pull_back(Emitter& emitter, std::string_view function, std::span<const int> arguments, size_t index,
               int result, int gradient);
 
-}  // namespace shardplan
+}  // namespace shardplan::kernels
