@@ -118,12 +118,13 @@ void require_room(const TensorLayout& from, const Redistribution& plan) {
                               (equal_parts ? step.group : peers) * kBytesPerMessage;
     needed = std::max(needed, bytes_in(step.from) + bytes_in(step.to) + per_device * step.to.mesh().size());
   }
+  // Asking the system takes longer than so small a check.
+  if (needed < 0x1p20) return;
   const double available = static_cast<double>(available_memory()) / 2;
   if (needed > available) {
     fail(
         "simulating this plan takes about {:.1f} GiB, over half of this machine's available memory; try a "
-        "smaller "
-        "shape or mesh",
+        "smaller shape or mesh",
         needed / 0x1p30);
   }
 }
