@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tables import print_header, print_row
+
 SEQUENCES = {
     "resnet50": None,
     "bert-large": 512,
@@ -55,15 +57,6 @@ def run(program: str, case: Case) -> Run:
         if status != 0 and " fits in " not in message:
             raise SystemExit(f"failed: {' '.join(command)}\n{message}")
         return Run(seconds, usage.ru_maxrss // 1024, json.load(output) if status == 0 else {}, message)
-
-
-def print_header(*columns: str) -> None:
-    print_row(*columns)
-    print_row(*("---" for _ in columns))
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(str(cell) for cell in cells) + " |", flush=True)
 
 
 def print_speeds(program: str, cases: list[Case], runs: int) -> None:

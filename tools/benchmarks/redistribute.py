@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tables import print_header, print_row
+
 Record = dict[str, Any]
 Results = dict[str, Record]  # By problem id.
 
@@ -78,8 +80,7 @@ class Table:
     def __init__(self, suite: Suite) -> None:
         self.peers = {**suite.peers, "best peer": suite.best_peer()} if suite.peers else {}
         self.missed: list[str] = []
-        print_row("", "target", "shardplan", *self.peers)
-        print_row(*["---"] * (3 + len(self.peers)))
+        print_header("", "target", "shardplan", *self.peers)
 
     def add(self, title: str, target: str, met: bool, cells: list[str]) -> None:
         print_row(
@@ -107,10 +108,6 @@ class Table:
         )
         if not met:
             self.missed.append(title)
-
-
-def print_row(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |")
 
 
 def print_targets(suite: Suite, ours: dict[str, Results]) -> list[str]:
@@ -169,8 +166,7 @@ def print_targets(suite: Suite, ours: dict[str, Results]) -> list[str]:
 def print_families(suite: Suite, ours: dict[str, Results]) -> None:
     columns = {**ours, **suite.peers}
     print()
-    print_row("received over the floor", *columns)
-    print_row(*["---"] * (1 + len(columns)))
+    print_header("received over the floor", *columns)
     for family in REGULAR + IRREGULAR:
         ratios = [suite.ratio(results, [family]) for results in columns.values()]
         print_row(family, *("-" if ratio is None else f"{ratio:.2f}" for ratio in ratios))

@@ -16,6 +16,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tables import print_row
+
 
 @dataclass(frozen=True)
 class Run:
@@ -55,10 +57,6 @@ def solve(program: Path, instance: Path, limit: float, checker: Path) -> Run:
 
 def against(cost: int, published: str) -> str:
     return "equal" if cost == int(published) else f"{cost / int(published) - 1:+.3%}"
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def print_table(program: Path, data: Path, references: list[dict[str, str]], limit: float) -> None:

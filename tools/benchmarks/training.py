@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from models import SEQUENCES, Case, make_parser, print_header, print_row, print_speeds, run
+from models import SEQUENCES, Case, make_parser, print_speeds, run
+from tables import print_header, print_row
 
 CLUSTERS = Path(__file__).parents[2] / "examples" / "clusters"
 RECIPES = ("ddp", "fsdp", "tp", "tp-sp", "fsdp-tp")
