@@ -8,4 +8,5 @@ if(SHARDPLAN_PLANNER)
   install(FILES proto/plan.proto DESTINATION ${CMAKE_INSTALL_DATADIR}/shardplan)
 endif()
 write_basic_package_version_file(shardplanConfigVersion.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/shardplanConfig.cmake ${PROJECT_BINARY_DIR}/shardplanConfigVersion.cmake DESTINATION ${package_dir})
+install(FILES cmake/shardplanConfig.cmake cmake/shardplanProtos.cmake ${PROJECT_BINARY_DIR}/shardplanConfigVersion.cmake
+  DESTINATION ${package_dir})

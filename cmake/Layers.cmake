@@ -4,6 +4,8 @@ function(shardplan_compile_options target)
                                            $<$<BOOL:${SHARDPLAN_WERROR}>:-Werror>)
   # GCC 12 reports overlaps that cannot happen inside std::string's operator+.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+  # Clang reports that libstdc++ 12's stable_sort calls a deprecated function.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 endfunction()
 
 # One layer of the architecture: a library `shardplan::NAME` that links only the layers it USES.
@@ -26,5 +28,23 @@ function(shardplan_layer name)
     install(TARGETS ${target} EXPORT shardplan-core)
   else()
     install(TARGETS ${target} EXPORT shardplan-planner)
+  endif()
+endfunction()
+
+# Generates the code of a file in proto/ into the current build folder, and sets the variable to its sources.
+function(shardplan_proto variable file)
+  protobuf_generate(APPEND_PATH LANGUAGE cpp OUT_VAR sources PROTOS ${PROJECT_SOURCE_DIR}/proto/${file})
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Files that include themselves, once for each of Highway's instruction sets.
+function(shardplan_highway_sources)
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  # Checking every pointer to a vector makes these take minutes to compile. Loads and stores are still checked.
+  if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=[a-z,]*address")
+    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
+      -fno-sanitize=alignment,null,object-size,pointer-overflow -fno-sanitize-address-use-after-scope
+      $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
   endif()
 endfunction()

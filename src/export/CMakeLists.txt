@@ -1,7 +1,6 @@
 shardplan_layer(target SOURCES cuts.cc dtensor_placements.cc target.cc USES layout)
 
-protobuf_generate_cpp(STRATEGY_SOURCE STRATEGY_HEADER ${PROJECT_SOURCE_DIR}/proto/mindspore_strategy.proto)
-set_source_files_properties(${STRATEGY_SOURCE} PROPERTIES COMPILE_OPTIONS -w)
+shardplan_proto(STRATEGY_SOURCE mindspore_strategy.proto)
 shardplan_layer(export
   SOURCES contents.cc dtensor.cc dtensor_modules.cc export.cc jax.cc json_text.cc mindspore_export.cc
           strategy_file.cc strategy_layouts.cc

@@ -10,18 +10,20 @@ target_compile_options(shardplan_kernels PRIVATE -fno-math-errno -fno-trapping-m
 target_compile_options(shardplan_kernels PRIVATE -falign-loops=32)
 # Highway compiles for the baseline, AVX2, AVX-512 and NEON. Vectors are kept in arrays, which rules out those
 # whose size is not known at compile time.
-target_compile_definitions(shardplan_kernels PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+if(hwy_VERSION VERSION_LESS 1.0.4)
+  set(disabled "(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+else()
+  # Later versions keep adding variants of AVX-512 and NEON, which would only slow the build.
+  set(disabled "(~(HWY_SCALAR|HWY_EMU128|HWY_SSE2|HWY_AVX2|HWY_AVX3|HWY_NEON|HWY_NEON_WITHOUT_AES))")
+endif()
+target_compile_definitions(shardplan_kernels PRIVATE "HWY_DISABLED_TARGETS=${disabled}")
 # A multiply-add that the compiler fused in a loop but not in its remainder would make results depend on position.
 set_source_files_properties(floats.cc functions.cc reduce.cc row_folds.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
-# Of Debian's three builds of OpenBLAS, the serial one is not safe to call from several threads, and the pthread one
-# starts threads with the process. The archive is linked, since the loader may pick any of the three.
-find_library(OPENBLAS_LIBRARY libopenblas.a HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp REQUIRED)
+target_include_directories(shardplan_kernels SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIR})
 target_link_libraries(shardplan_kernels PRIVATE ${OPENBLAS_LIBRARY} gomp)
 # matrix_product.cc supplies its workspaces.
 target_link_libraries(shardplan_kernels PRIVATE
   -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free,--wrap=blas_thread_init)
 
-# These include themselves, once for each instruction set.
-set_source_files_properties(best.cc floats.cc row_folds.cc sink.cc vectorised.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+shardplan_highway_sources(best.cc floats.cc row_folds.cc sink.cc vectorised.cc)

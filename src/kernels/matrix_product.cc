@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "common/fail.h"
+#include "kernels/blas_workspace.h"
 
 // Only GCC's own include path has omp.h.
 extern "C" int omp_get_max_threads();
@@ -25,10 +26,6 @@ void* blas_take_workspace(int position) asm("__real_blas_memory_alloc");
 void blas_return_workspace(void* memory) asm("__real_blas_memory_free");
 
 namespace {
-
-constexpr size_t kPage = 4096;
-// As much as OpenBLAS would take. Little of it is ever touched.
-constexpr size_t kWorkspaceBytes = (size_t{128} << 20) + kPage;
 
 thread_local std::unique_ptr<void, decltype(&std::free)> workspace(nullptr, std::free);
 thread_local bool is_lent = false;

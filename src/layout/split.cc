@@ -55,7 +55,7 @@ void append_digits(std::vector<Digit>& digits, std::span<const DeviceAxis> axes,
                    int64_t outer) {
   digits.resize(digits.size() + axes.size());
   for (size_t i = 0; i < axes.size(); ++i) {
-    const DeviceAxis& axis = axes.rbegin()[i];
+    const DeviceAxis& axis = axes[axes.size() - 1 - i];
     digits.rbegin()[i] = {block, axis};
     block = block > outer / axis.count ? std::max<int64_t>(outer, 1) : block * axis.count;
   }
