@@ -14,8 +14,24 @@
 
 #include "common/interruption.h"
 
+#ifdef SHARDPLAN_TELL_THREAD_SANITIZER
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace shardplan {
 namespace {
+
+// Tells ThreadSanitizer of an order that oneTBB keeps: what precedes give() also precedes what follows
+// take().
+struct Handover {
+#ifdef SHARDPLAN_TELL_THREAD_SANITIZER
+  void give() { __tsan_release(this); }
+  void take() { __tsan_acquire(this); }
+#else
+  void give() {}
+  void take() {}
+#endif
+};
 
 int chosen_count = 0;
 
@@ -80,8 +96,16 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
       error = std::current_exception();
     }
   };
+  Handover to_pieces, from_pieces;
+  const auto in_order = [&](int64_t piece) {
+    to_pieces.take();
+    attempt(piece);
+    from_pieces.give();
+  };
+  to_pieces.give();
   arena().execute(
-      [&] { tbb::this_task_arena::isolate([&] { tbb::parallel_for(int64_t{0}, pieces, attempt); }); });
+      [&] { tbb::this_task_arena::isolate([&] { tbb::parallel_for(int64_t{0}, pieces, in_order); }); });
+  from_pieces.take();
   if (error) std::rethrow_exception(error);
 }
 

@@ -8,8 +8,10 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <new>
 
 #include "common/fail.h"
+#include "common/sanitizers.h"
 
 namespace shardplan::kernels {
 namespace {
@@ -94,15 +96,22 @@ void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t b
 #endif
 }
 
+std::byte* found(void* memory, size_t bytes) {
+  if (memory == nullptr) throw Failure(fmt::format("out of memory for an array of {} bytes", bytes));
+  return static_cast<std::byte*>(memory);
+}
+
 }  // namespace
 
 std::byte* allocate(size_t bytes) {
+  // Slack around a block would hide overruns, and reusing it would hide use after free.
+  if (kAddressSanitizer)
+    return found(operator new (bytes, std::align_val_t{kAlignment}, std::nothrow), bytes);
   const size_t capacity = is_pooled(bytes) ? size_class(bytes) : bytes;
   if (std::byte* reused = is_pooled(bytes) ? pool().take(capacity) : nullptr) return reused;
 
   size_t room = capacity + kAlignment;
-  void* allocation = std::malloc(sizeof(Header) + room);
-  if (allocation == nullptr) throw Failure(fmt::format("out of memory for an array of {} bytes", bytes));
+  void* allocation = found(std::malloc(sizeof(Header) + room), bytes);
   void* start = static_cast<Header*>(allocation) + 1;
   auto* memory = static_cast<std::byte*>(std::align(kAlignment, capacity, start, room));
   if (bytes >= 2 * kHugePage) ask_for_huge_pages(memory, bytes);
@@ -111,6 +120,7 @@ std::byte* allocate(size_t bytes) {
 }
 
 void release(std::byte* memory) {
+  if (kAddressSanitizer) return operator delete (memory, std::align_val_t{kAlignment});
   const Header header = header_of(memory);
   is_pooled(header.capacity) ? pool().put(memory, header.capacity) : std::free(header.allocation);
 }

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <thread>
 
+#include "common/sanitizers.h"
 #include "kernels/arrays.h"
 #include "kernels/memory.h"
 
@@ -25,10 +26,13 @@ TEST(Array, RefusesImpossibleShapes) {
   EXPECT_THROW(Array(kFloat64, {int64_t{1} << 61}), Error);
 }
 
-TEST(Array, IsAlignedAndReusesMemoryWithinABound) {
+TEST(Array, IsAligned) {
   for (const int64_t size : {0, 1, 1000, 100'000})
     EXPECT_EQ(reinterpret_cast<uintptr_t>(Array(kInt8, {size}).bytes()) % kAlignment, 0);
+}
 
+TEST(Array, ReusesMemoryWithinABound) {
+  if (kAddressSanitizer) GTEST_SKIP() << "nothing is reused under AddressSanitizer";
   const std::byte* freed = Array(kInt8, {1'000'000}).bytes();
   const size_t idle = idle_bytes();
   const Array similar(kFloat32, {250'001});
