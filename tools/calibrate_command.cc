@@ -12,10 +12,7 @@ void calibrate_command(const std::optional<std::string>& file) {
   const std::string json = calibrate(world).to_json() + '\n';
   if (!world.leads()) return;
   fmt::print("{}", json);
-  if (!file) return;
-  OutputFiles files;
-  files.add(*file, {json});
-  files.commit();
+  if (file) write_whole(*file, json);
 }
 
 }  // namespace shardplan::cli

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <nlohmann/json.hpp>
 
 #include "cli/output_files.h"
 #include "cli/stored_plan.h"
+#include "common/json_line.h"
 #include "shardplan/export/export.h"
 
 namespace shardplan::cli {
@@ -20,16 +20,14 @@ struct ExportArguments {
 };
 
 void export_command(const ExportArguments& arguments) {
-  const Target target = parse_target(std::string_view(arguments.target));
+  const Target target = parse_target(arguments.target);
   const Plan plan = read_stored_plan(arguments.plan_file, arguments.output);
   const Export made = export_plan(plan, target, arguments.output);
-  OutputFiles files;
-  files.add(arguments.output, {made.bytes});
-  files.commit();
+  write_whole(arguments.output, made.bytes);
   if (arguments.json) {
     const nlohmann::json json = {
         {"target", name_of(target)}, {"file", arguments.output}, {"not_carried", made.not_carried}};
-    fmt::print("{}\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    fmt::print("{}\n", json_line(json));
     return;
   }
   fmt::print("Wrote {} for {}.{}\n", arguments.output, name_of(target),

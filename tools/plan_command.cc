@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "cli/arguments.h"
-
 #include "cli/output_files.h"
 #include "cli/planning.h"
 #include "executor/sources.h"

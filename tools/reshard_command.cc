@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <nlohmann/json.hpp>
 
 #include <chrono>
 #include <iostream>
 
 #include "cli/interrupt.h"
+#include "common/json_line.h"
 #include "common/units.h"
 #include "shardplan/checkpoint/reshard.h"
 
@@ -80,7 +80,7 @@ void print_json(const Resharded& result, double seconds) {
       {"seconds", seconds},
       {"unnamed", result.unnamed},
       {"warnings", result.warnings}};
-  std::cout << json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
+  std::cout << json_line(json) << '\n';
 }
 
 void print_text(const Resharded& result, double seconds) {

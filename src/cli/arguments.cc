@@ -45,16 +45,13 @@ Notation parse_notation(std::string_view text) {
   return static_cast<Notation>(find_name("notation", text, kNames));
 }
 
-bool parse_target(const std::optional<std::string>& text) {
-  if (text && *text != "portable") fail("--for '{}': the only target is 'portable'", *text);
-  return text.has_value();
-}
-
 RedistributeOptions redistribute_options(std::string_view objective, const std::optional<std::string>& target,
                                          DType dtype, const Cluster* cluster) {
   constexpr std::array<std::string_view, 2> kObjectives = {"time", "traffic"};
-  return {.objective = static_cast<Objective>(find_name("objective", objective, kObjectives)),
-          .portable = parse_target(target),
+  const auto chosen = static_cast<Objective>(find_name("objective", objective, kObjectives));
+  if (target && *target != "portable") fail("--for '{}': the only target is 'portable'", *target);
+  return {.objective = chosen,
+          .portable = target.has_value(),
           .element_bytes = size_of(dtype),
           .cluster = cluster};
 }

@@ -13,8 +13,6 @@ int64_t parse_count(std::string_view flag, std::string_view text);
 // "16,16,16", with or without brackets. "[]" is a scalar.
 Shape parse_shape(std::string_view flag, std::string_view text);
 Notation parse_notation(std::string_view text);
-// Whether --for asks for portable plans.
-bool parse_target(const std::optional<std::string>& text);
 // From --objective, --for, --dtype and --cluster.
 RedistributeOptions redistribute_options(std::string_view objective, const std::optional<std::string>& target,
                                          DType dtype, const Cluster* cluster);

@@ -57,6 +57,12 @@ void OutputFiles::commit() {
   }
 }
 
+void write_whole(const fs::path& path, std::string_view bytes) {
+  OutputFiles files;
+  files.add(path, {bytes});
+  files.commit();
+}
+
 void require_separate(std::string_view flag, const fs::path& written, const fs::path& read,
                       std::string_view what) {
   std::error_code error;

@@ -26,6 +26,9 @@ class OutputFiles {
   std::vector<Staged> staged_;
 };
 
+// One such file.
+void write_whole(const std::filesystem::path& path, std::string_view bytes);
+
 // Throws Error if the file that `flag` names is one that is read, which `what` describes.
 void require_separate(std::string_view flag, const std::filesystem::path& written,
                       const std::filesystem::path& read, std::string_view what);

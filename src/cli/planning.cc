@@ -68,7 +68,7 @@ PlanOptions plan_options(const PlanArguments& arguments) {
   options.search = parse_search(arguments.search);
   options.seed = parse_count("--seed", arguments.seed);
   options.time_limit_seconds = arguments.time_limit;
-  if (arguments.target) options.target = shardplan::parse_target(*arguments.target);
+  if (arguments.target) options.target = parse_target(*arguments.target);
   return options;
 }
 

@@ -1,5 +1,7 @@
 #include "export/json_text.h"
 
+#include "common/json_line.h"
+
 namespace shardplan {
 namespace {
 
@@ -7,8 +9,7 @@ std::string one_line(const Json& json) {
   try {
     return json.dump();
   } catch (const Json::type_error&) {
-    fail("JSON cannot hold {}, which is not UTF-8",
-         json.dump(-1, ' ', false, Json::error_handler_t::replace));
+    fail("JSON cannot hold {}, which is not UTF-8", json_line(json));
   }
 }
 

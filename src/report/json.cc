@@ -2,6 +2,7 @@
 
 #include "report/named_layouts.h"
 #include "report/summary.h"
+#include "report/tensor_name.h"
 #include "shardplan/report/report.h"
 
 namespace shardplan {

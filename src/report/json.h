@@ -1,6 +1,6 @@
 #pragma once
 
-#include "report/json_text.h"
+#include "common/json_line.h"
 #include "shardplan/program/plan.h"
 
 namespace shardplan {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "report/json_text.h"
+#include "common/json_line.h"
 #include "shardplan/layout/tensor_layout.h"
 
 namespace shardplan {

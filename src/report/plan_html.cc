@@ -11,6 +11,7 @@
 #include "report/reasons.h"
 #include "report/summary.h"
 #include "report/tally.h"
+#include "report/tensor_name.h"
 #include "shardplan/layout/notation.h"
 #include "shardplan/program/memory.h"
 #include "shardplan/report/html.h"

@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "report/json_text.h"
+#include "common/json_line.h"
+#include "report/tensor_name.h"
 #include "shardplan/layout/notation.h"
 
 namespace shardplan {

@@ -2,11 +2,8 @@ shardplan_test(redistribute
   SOURCES brute_force_test.cc plans_test.cc random_plans_test.cc rank_step_test.cc step_test.cc
   LIBRARIES shardplan::redistribute nlohmann_json::nlohmann_json)
 if(SHARDPLAN_PLANNER)
-  set(command problem_file.cc report_json.cc report_text.cc run.cc)
-  list(TRANSFORM command PREPEND ${PROJECT_SOURCE_DIR}/tools/redistribute/)
-  target_sources(redistribute_test PRIVATE command_test.cc ${command})
-  target_include_directories(redistribute_test PRIVATE ${PROJECT_SOURCE_DIR}/tools)
-  target_link_libraries(redistribute_test PRIVATE shardplan::cli)
+  target_sources(redistribute_test PRIVATE command_test.cc)
+  target_link_libraries(redistribute_test PRIVATE shardplan_commands)
 else()
   # The check of a redistribution needs only the core layers.
   set(check check_redistribution.cc machine_memory.cc mailbox.cc regions.cc rounds.cc)

@@ -14,7 +14,6 @@
 namespace shardplan::cli {
 namespace {
 
-// "16,16", "[16, 16]" or "[]"
 const std::string& required(const char* flag, const std::optional<std::string>& value) {
   if (!value) fail("{} is required, unless --problems names a file", flag);
   return *value;
@@ -57,9 +56,7 @@ void run_redistribute(const RedistributeArguments& arguments, std::ostream& out)
     if (arguments.verify) check_redistribution(from, to, plan);
     if (arguments.page_file) {
       require_separate("-o", *arguments.page_file, arguments.cluster, "the cluster file");
-      OutputFiles files;
-      files.add(*arguments.page_file, {redistribution_html(from, to, plan, dtype)});
-      files.commit();
+      write_whole(*arguments.page_file, redistribution_html(from, to, plan, dtype));
     }
     const RedistributionReport report = {from,  to,       plan, options,         cluster,
                                          dtype, notation, rank, elapsed.count(), arguments.verify};
