@@ -180,18 +180,18 @@ const Candidates* Catalog::with(const Node& node, const Candidates* base, const 
   return &entry->second;
 }
 
-const std::vector<double>& Catalog::prices(const Port* from, const Port* to, int64_t element_bytes) {
+std::vector<double> Catalog::prices(const Port* from, const Port* to, int64_t element_bytes) {
   check_interruption();
-  const auto [entry, is_new] = prices_.try_emplace({from->distinct, to->distinct, element_bytes});
-  if (is_new) {
-    const auto layouts_of = [&](const Port* side) {
-      std::vector<TensorLayout> layouts;
-      for (const LayoutId id : side->distinct->layouts) layouts.push_back(layout(id));
-      return layouts;
-    };
-    entry->second = price_table(layouts_of(from), layouts_of(to), options_for(element_bytes));
-  }
-  return entry->second;
+  const auto layouts_of = [&](const Port* side) {
+    std::vector<const TensorLayout*> layouts;
+    layouts.reserve(side->distinct->layouts.size());
+    for (const LayoutId id : side->distinct->layouts) layouts.push_back(layouts_[id]);
+    return layouts;
+  };
+  if (from->layouts.empty()) return {};
+  const std::pair key(layout(from->layouts[0]).shape(), element_bytes);
+  Pricer& pricer = pricers_.try_emplace(key, options_for(element_bytes), mesh_).first->second;
+  return pricer.table(layouts_of(from), layouts_of(to));
 }
 
 const Redistribution& Catalog::route(LayoutId from, LayoutId to, TensorId tensor, int64_t together) {

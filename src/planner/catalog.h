@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "planner/factorings.h"
+#include "redistribute/pricer.h"
 #include "shardplan/export/target.h"
 #include "shardplan/program/forecast.h"
 
@@ -70,7 +71,7 @@ class Catalog {
   const Candidates* with(const Node& node, const Candidates* base, const std::vector<Sharding>& more);
 
   // Seconds from each distinct layout of one port to each of the other's, row by row.
-  const std::vector<double>& prices(const Port* from, const Port* to, int64_t element_bytes);
+  std::vector<double> prices(const Port* from, const Port* to, int64_t element_bytes);
   // The steps that are fastest when so many such tensors take them together, and one's share of that time.
   const Redistribution& route(LayoutId from, LayoutId to, TensorId tensor, int64_t together);
 
@@ -103,7 +104,7 @@ class Catalog {
   std::map<Shape, const Port*> plain_ports_;
   std::unordered_map<Key, Candidates, HashKey> enumerated_;
   std::map<std::pair<const Candidates*, Key>, Candidates> extended_;
-  std::map<std::tuple<const Port*, const Port*, int64_t>, std::vector<double>> prices_;
+  std::map<std::pair<Shape, int64_t>, Pricer> pricers_;  // By shape and element size.
   std::map<std::tuple<LayoutId, LayoutId, int64_t, int64_t>, Redistribution> routes_;
 };
 

@@ -143,15 +143,15 @@ double CostGraph::hideable_seconds(const Decision& decision) const {
 std::vector<int64_t> CostGraph::table_for(const Link& link, double weight) {
   const auto& [from, to, element_bytes] = link;
   const size_t rows = from.port->layouts.size(), columns = to.port->layouts.size();
-  const double* prices =
-      element_bytes > 0 ? catalog_.prices(from.port, to.port, element_bytes).data() : nullptr;
+  const std::vector<double> prices =
+      element_bytes > 0 ? catalog_.prices(from.port, to.port, element_bytes) : std::vector<double>();
   std::vector<int64_t> table(rows * columns);
   int64_t* cell = table.data();
   for (size_t row = 0; row < rows; ++row) {
     const size_t first = from.port->place[row] * to.port->distinct->layouts.size();
     for (size_t column = 0; column < columns; ++column) {
       const bool equal = from.port->layouts[row] == to.port->layouts[column];
-      const bool allowed = prices == nullptr ? equal : !to.may_alias || equal == (column % 2 == 1);
+      const bool allowed = element_bytes == 0 ? equal : !to.may_alias || equal == (column % 2 == 1);
       *cell++ = !allowed ? solver::kForbidden
                 : equal  ? 0
                          : picoseconds(weight * prices[first + to.port->place[column]]);

@@ -28,7 +28,7 @@ bool is_better(const Redistribution& plan, const Redistribution& other, Objectiv
 }
 
 Redistribution plan_by_route(const TensorLayout& from, const TensorLayout& to,
-                             const RedistributeOptions& options) {
+                             const RedistributeOptions& options, Measure measure) {
   const bool by_dimension = from.shape() == to.shape();
   const StepChain source(from, by_dimension), target(to, by_dimension);
   Router router(options, from.mesh(), to.mesh());
@@ -38,8 +38,8 @@ Redistribution plan_by_route(const TensorLayout& from, const TensorLayout& to,
   steps.reserve(route.hops().size());
   for (const Route::Hop& hop : route.hops()) {
     steps.push_back(make_step(hop.kind, steps.empty() ? from : steps.back().to,
-                              &hop == &route.hops().back() ? to : router.grid().layout_of(hop.after),
-                              options));
+                              &hop == &route.hops().back() ? to : router.grid().layout_of(hop.after), options,
+                              measure));
   }
   Redistribution plan = plan_of(from, std::move(steps));
   if (!router.may_need_detour()) return plan;
@@ -51,10 +51,15 @@ Redistribution plan_by_route(const TensorLayout& from, const TensorLayout& to,
 
 Redistribution redistribute(const TensorLayout& from, const TensorLayout& to,
                             const RedistributeOptions& options) {
+  return redistribute(from, to, options, Measure::kEverything);
+}
+
+Redistribution redistribute(const TensorLayout& from, const TensorLayout& to,
+                            const RedistributeOptions& options, Measure measure) {
   require_same_elements(from, to);
   if (from == to) return plan_of(from, {});
   if (element_count(from.shape()) > 0) {
-    Redistribution plan = plan_by_route(from, to, options);
+    Redistribution plan = plan_by_route(from, to, options, measure);
     if (!plan.steps.empty()) return plan;
   }
   // Every device has its elements already.

@@ -40,8 +40,12 @@ std::optional<int64_t> most_tiles_sent(const Grid& grid) {
 
 class StepMaker {
  public:
-  StepMaker(Step& step, const RedistributeOptions& options)
-      : step_(step), from_(step.from), to_(step.to), timer_(options, from_.mesh(), to_.mesh()) {}
+  StepMaker(Step& step, const RedistributeOptions& options, Measure measure)
+      : step_(step),
+        from_(step.from),
+        to_(step.to),
+        timer_(options, from_.mesh(), to_.mesh()),
+        measure_(measure) {}
 
   void make() {
     if (element_count(from_.shape()) == 0) return local();
@@ -125,20 +129,22 @@ class StepMaker {
                grid.has_conflict() ? Overlaps(from_, to_).largest_share() : grid.largest_part(a, b));
   }
 
+  int64_t most_sent(const Grid& grid) const {
+    if (step_.kind == StepKind::kExchange)
+      return grid.is_regular() ? step_.received : Senders(grid).most_sent(grid);
+    const auto tiles = most_tiles_sent(grid);
+    require(tiles.has_value(), "the tiles are not the same");
+    return checked_multiply(tiles.value_or(0), step_.received);
+  }
+
   void point_to_point() {
     require_pending_kept();
     const Comparison comparison(from_, to_);
     const Grid& grid = comparison.grid;
     const State &a = grid.state(kSource), &b = grid.state(kTarget);
-    step_.received = step_.sent = comparison.most_missing();
-    if (step_.kind == StepKind::kPermute) {
-      const auto tiles = most_tiles_sent(grid);
-      require(tiles.has_value(), "the tiles are not the same");
-      if (step_.received > 0) step_.received = from_.tile_size();
-      step_.sent = checked_multiply(tiles.value_or(0), step_.received);
-    } else if (!grid.is_regular()) {
-      step_.sent = Senders(grid).most_sent(grid);
-    }
+    step_.received = comparison.most_missing();
+    if (step_.kind == StepKind::kPermute && step_.received > 0) step_.received = from_.tile_size();
+    if (measure_ == Measure::kEverything) step_.sent = most_sent(grid);
     if (grid.common_atoms()) {
       grid.axes_of(grid.crossed(a, b), kSource, step_.axes);
     } else {
@@ -153,6 +159,7 @@ class StepMaker {
   const TensorLayout& from_;
   const TensorLayout& to_;
   Timer timer_;
+  Measure measure_;
 };
 
 }  // namespace
@@ -182,9 +189,14 @@ std::vector<DeviceAxis> identity_axes(const Step& slice) {
 }
 
 Step make_step(StepKind kind, TensorLayout from, TensorLayout to, const RedistributeOptions& options) {
+  return make_step(kind, std::move(from), std::move(to), options, Measure::kEverything);
+}
+
+Step make_step(StepKind kind, TensorLayout from, TensorLayout to, const RedistributeOptions& options,
+               Measure measure) {
   require_same_elements(from, to);
   Step step = {kind, std::move(from), std::move(to)};
-  StepMaker(step, options).make();
+  StepMaker(step, options, measure).make();
   return step;
 }
 
