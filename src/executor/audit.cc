@@ -112,14 +112,20 @@ class Auditor {
 
   // What the imported graph makes of these inputs, so that a wrong rewrite cannot pass for rounding. Most
   // tensors of a training step have no origin, and there nothing passes that the outputs do not bear out.
-  std::vector<Value> as_imported(const Node& node, const std::vector<Value>& inputs) const {
+  std::vector<Value> as_imported(const Node& node, const std::vector<Value>& inputs) {
     if (graph_.is_training_step()) return evaluate_node(graph_, node, inputs);
-    Values given = sources_;
     std::vector<TensorId> wanted;
-    for (size_t i = 0; i < inputs.size(); ++i) given[plan_.origins[node.inputs[i]]] = inputs[i];
+    wanted.reserve(node.outputs.size());
     for (const TensorId output : node.outputs) wanted.push_back(plan_.origins[output]);
-    return std::ranges::min(wanted) < 0 ? evaluate_node(graph_, node, inputs)
-                                        : evaluate(plan_.imported, wanted, given);
+    if (std::ranges::min(wanted) < 0) return evaluate_node(graph_, node, inputs);
+    for (size_t i = 0; i < inputs.size(); ++i) given_[plan_.origins[node.inputs[i]]] = inputs[i];
+    std::vector<Value> values = evaluate(plan_.imported, wanted, given_);
+    for (const TensorId input : node.inputs) {
+      given_.erase(plan_.origins[input]);
+      if (const auto source = sources_.find(plan_.origins[input]); source != sources_.end())
+        given_.insert(*source);
+    }
+    return values;
   }
 
   void audit(const Instruction& instruction) {
@@ -153,6 +159,7 @@ class Auditor {
   const Graph& graph_;
   const Program& program_;
   const Values& sources_;
+  Values given_ = sources_;  // And one node's inputs at a time. A copy for each node would take too long.
   World& world_;
   Devices devices_;
 };

@@ -6,10 +6,18 @@ namespace shardplan {
 
 TensorId Backward::number(double value, DType dtype) {
   const std::string name = fmt::format("%{}:{}", name_of(dtype), value);
-  const auto found = std::ranges::find_if(graph.tensors(), [&](const Tensor& tensor) {
-    return tensor.role == Role::kConstant && tensor.internal && tensor.name == name;
-  });
-  if (found != graph.tensors().end()) return static_cast<TensorId>(found - graph.tensors().begin());
+  const auto is_it = [&](TensorId id) {
+    return graph[id].role == Role::kConstant && graph[id].internal && graph[id].name == name;
+  };
+  // It may have been made long ago, but its last reader is seldom far back.
+  for (auto id = static_cast<TensorId>(graph.tensors().size()); id-- > 0;) {
+    if (is_it(id)) return id;
+    if (graph[id].producer < 0) continue;
+    const Node& node = graph.nodes()[graph[id].producer];
+    if (id != node.outputs.front()) continue;
+    if (const auto found = std::ranges::find_if(node.inputs, is_it); found != node.inputs.end())
+      return *found;
+  }
   return graph.add_source({.name = name,
                            .role = Role::kConstant,
                            .element = {dtype},

@@ -38,15 +38,6 @@ std::vector<bool> find_path(const Graph& graph, TensorId loss, std::span<const T
   return path;
 }
 
-// Whether it is a sum that devices could share, or a view of one.
-bool may_be_pending(const Graph& graph, TensorId id) {
-  if (graph[id].producer < 0) return false;
-  const Node& node = graph.nodes()[graph[id].producer];
-  const Signature& signature = node.signatures.front();
-  if (signature.passes_any_merge) return may_be_pending(graph, node.inputs[0]);
-  return std::ranges::count(signature.factors, FactorKind::kReduced, &Factor::kind) > 0;
-}
-
 // Marks the ops whose results the model tests for NaN.
 std::vector<bool> find_guarded(const Graph& graph) {
   std::vector<bool> guarded(graph.ops().size());
@@ -194,8 +185,23 @@ class Differentiator {
     return a < 0 || b < 0 ? std::max(a, b) : backward_.apply("Add", {a, b});
   }
 
+  // Whether it is a sum that devices could share, or a view of one.
+  bool may_be_pending(TensorId id) {
+    while (std::ssize(shareable_) <= id) {
+      const int producer = graph_.tensors()[shareable_.size()].producer;
+      shareable_.push_back(producer >= 0 && may_leave_pending(graph_.nodes()[producer]));
+    }
+    return shareable_[id];
+  }
+
+  bool may_leave_pending(const Node& node) const {
+    const Signature& signature = node.signatures.front();
+    if (signature.passes_any_merge) return shareable_[node.inputs[0]];
+    return std::ranges::count(signature.factors, FactorKind::kReduced, &Factor::kind) > 0;
+  }
+
   void add(TensorId id, TensorId term) {
-    TensorId& sum = may_be_pending(graph_, term) ? sums_[id].pending : sums_[id].total;
+    TensorId& sum = may_be_pending(term) ? sums_[id].pending : sums_[id].total;
     sum = plus(sum, term);
   }
 
@@ -223,6 +229,7 @@ class Differentiator {
   std::span<const TensorId> sources_;
   std::vector<bool> path_;
   std::vector<bool> guarded_;
+  std::vector<bool> shareable_;  // By tensor, as far as `may_be_pending` has been asked.
   std::vector<Sum> sums_;
   std::set<TensorId> results_;
   int op_ = -1;
