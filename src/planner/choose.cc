@@ -1,8 +1,10 @@
 #include "planner/choose.h"
 
 #include <algorithm>
+#include <functional>
 #include <future>
 #include <random>
+#include <utility>
 
 #include "common/fail.h"
 #include "common/interruption.h"
@@ -79,21 +81,18 @@ class Contest {
     return std::move(best_);
   }
 
-  // Meshes go in pairs, whatever the number of cores, so that the answer does not depend on it.
+  // Balancing takes many searches, so it waits until every mesh has had its first. The best lead then tends
+  // to rule out the others.
   void try_meshes(const std::vector<Mesh>& meshes) {
-    constexpr size_t kAtOnce = 2;
-    for (size_t first = 0; first < meshes.size(); first += kAtOnce) {
-      if (is_over()) return;
-      std::vector<std::future<Contest>> searches;
-      for (size_t index = first; index < std::min(meshes.size(), first + kAtOnce); ++index) {
-        searches.push_back(std::async(index == first ? std::launch::deferred : std::launch::async,
-                                      interruptible([own = fork(), &mesh = meshes[index], this]() mutable {
-                                        own.try_mesh(brief_.catalog_for(mesh, brief_.first_variant));
-                                        return std::move(own);
-                                      })));
-      }
-      for (auto& running : searches) join(running.get());
-    }
+    in_pairs(meshes.size(), [&](Contest& own, size_t index) {
+      own.scout(brief_.catalog_for(meshes[index], brief_.first_variant), brief_.first_variant);
+    });
+    std::vector<Lead> leads = std::exchange(leads_, {});
+    std::ranges::stable_sort(leads, {}, [](const Lead& lead) { return lead.trial.ideal; });
+    in_pairs(leads.size(), [&](Contest& own, size_t index) {
+      own.leads_.push_back(std::move(leads[index]));
+      own.follow_leads();
+    });
   }
 
   // The bound of a folded search holds only for plans that split equal layers alike. This gets one for all
@@ -117,14 +116,41 @@ class Contest {
   }
 
   void try_mesh(const std::shared_ptr<Catalog>& catalog) {
-    for (size_t variant = brief_.first_variant; variant < brief_.variants.size() && !is_over(); ++variant) {
-      const bool is_last = variant + 1 == brief_.variants.size();
-      // Recomputing only saves memory.
-      if (try_variant(catalog, variant, !is_last)) return;
-    }
+    scout(catalog, brief_.first_variant);
+    follow_leads();
   }
 
  private:
+  // What one search came to, if a plan fits.
+  struct Trial {
+    double ideal;  // The stream and two levels of links, all busy throughout, could do no better.
+    bool is_hidden;
+    bool has_room;
+  };
+
+  // A first search whose collectives the timeline could not hide.
+  struct Lead {
+    std::shared_ptr<Catalog> catalog;
+    size_t variant;
+    Trial trial;
+  };
+
+  // Whatever the number of cores, so that the answer does not depend on it.
+  void in_pairs(size_t count, const std::function<void(Contest&, size_t)>& search) {
+    constexpr size_t kAtOnce = 2;
+    for (size_t first = 0; first < count && !is_over(); first += kAtOnce) {
+      std::vector<std::future<Contest>> searches;
+      for (size_t index = first; index < std::min(count, first + kAtOnce); ++index) {
+        searches.push_back(std::async(index == first ? std::launch::deferred : std::launch::async,
+                                      interruptible([own = fork(), index, &search]() mutable {
+                                        search(own, index);
+                                        return std::move(own);
+                                      })));
+      }
+      for (auto& running : searches) join(running.get());
+    }
+  }
+
   Contest fork() const {
     Contest own(brief_, recipe_);
     own.to_beat_ = to_beat_;
@@ -134,6 +160,7 @@ class Contest {
 
   void join(Contest other) {
     none_fits_ &= other.none_fits_;
+    std::ranges::move(other.leads_, std::back_inserter(leads_));
     if (other.best_) offer(*std::move(other.best_), other.catalog_);
   }
 
@@ -156,32 +183,63 @@ class Contest {
     catalog_ = catalog;
   }
 
-  // Returns whether a plan fits with memory to spare.
-  bool try_variant(const std::shared_ptr<Catalog>& catalog, size_t variant, bool must_fit) {
+  // Within a recipe, what is left to choose should move the least.
+  bool may_hide() const {
     const std::optional<TrainingOptions>& training = brief_.options.training;
-    const bool is_auto = brief_.options.search == Search::kAuto;
-    // Within a recipe, what is left to choose should move the least.
-    const bool may_hide = training && training->overlap != Overlap::kNone && is_auto && !recipe_;
-    bool has_room = false;
-    double exposure = may_hide ? kLeastExposure : 1, too_low = 0, too_high = 1;
-    for (int round = 0; round < kMostRounds; exposure = ++round == 1 ? 1 : (too_low + too_high) / 2) {
-      Task task = brief_.task_for(*catalog, variant, recipe_, exposure);
-      task.must_fit = must_fit || brief_.must_fit || to_beat_;
-      if (round == 0) task.seconds_to_beat = to_beat_;
-      std::optional<Outcome> outcome = search_mesh(std::move(task));
-      if (!must_fit) none_fits_ &= outcome && outcome->proven_not_to_fit;
-      if (!outcome) break;
-      const bool fits = outcome->fits,
-                 is_hidden = outcome->forecast.seconds <= kHiddenEnough * outcome->unhidden;
-      // The stream and two levels of links, all busy throughout, could do no better.
-      const double ideal = outcome->estimate / (1 + 2 * exposure);
-      if (round == 0) has_room = fits && (!outcome->is_cramped || !is_auto);
-      offer({*std::move(outcome), variant, recipe_, exposure}, catalog);
-      if (!may_hide || !fits || brief_.must_fit || brief_.deadline.has_passed()) break;
-      if ((is_hidden && round == 0) || kHiddenEnough * ideal >= best_seconds_) break;
-      if (round != 1) (is_hidden ? too_high : too_low) = exposure;
+    return training && training->overlap != Overlap::kNone && brief_.options.search == Search::kAuto &&
+           !recipe_;
+  }
+
+  bool is_worth_balancing(const Trial& trial) const {
+    return may_hide() && !brief_.must_fit && !brief_.deadline.has_passed() &&
+           kHiddenEnough * trial.ideal < best_seconds_;
+  }
+
+  // Recomputes more and more, until there is memory to spare or a lead.
+  void scout(const std::shared_ptr<Catalog>& catalog, size_t variant) {
+    for (; variant < brief_.variants.size() && !is_over(); ++variant) {
+      const auto trial = search(catalog, variant, may_hide() ? kLeastExposure : 1, to_beat_);
+      if (!trial) continue;
+      if (!trial->is_hidden && is_worth_balancing(*trial))
+        return leads_.push_back({catalog, variant, *trial});
+      if (trial->has_room) return;
     }
-    return has_room;
+  }
+
+  void follow_leads() {
+    while (!leads_.empty()) {
+      const Lead lead = std::move(leads_.back());
+      leads_.pop_back();
+      balance(lead);
+      if (!lead.trial.has_room) scout(lead.catalog, lead.variant + 1);
+    }
+  }
+
+  void balance(const Lead& lead) {
+    std::optional<Trial> trial = lead.trial;
+    double too_low = kLeastExposure, too_high = 1;
+    for (int round = 1; round < kMostRounds && trial && is_worth_balancing(*trial); ++round) {
+      const double exposure = round == 1 ? 1 : (too_low + too_high) / 2;
+      trial = search(lead.catalog, lead.variant, exposure, std::nullopt);
+      if (trial && round > 1) (trial->is_hidden ? too_high : too_low) = exposure;
+    }
+  }
+
+  std::optional<Trial> search(const std::shared_ptr<Catalog>& catalog, size_t variant, double exposure,
+                              std::optional<double> seconds_to_beat) {
+    const bool is_last = variant + 1 == brief_.variants.size();
+    Task task = brief_.task_for(*catalog, variant, recipe_, exposure);
+    task.must_fit = !is_last || brief_.must_fit || to_beat_;
+    task.seconds_to_beat = seconds_to_beat;
+    std::optional<Outcome> outcome = search_mesh(std::move(task));
+    if (is_last) none_fits_ &= outcome && outcome->proven_not_to_fit;
+    if (!outcome) return std::nullopt;
+    const bool fits = outcome->fits;
+    const Trial trial = {.ideal = outcome->estimate / (1 + 2 * exposure),
+                         .is_hidden = outcome->forecast.seconds <= kHiddenEnough * outcome->unhidden,
+                         .has_room = !outcome->is_cramped || brief_.options.search != Search::kAuto};
+    offer({*std::move(outcome), variant, recipe_, exposure}, catalog);
+    return fits ? std::optional(trial) : std::nullopt;
   }
 
   const Brief& brief_;
@@ -190,6 +248,7 @@ class Contest {
   std::shared_ptr<Catalog> catalog_;  // Of its mesh.
   double best_seconds_ = std::numeric_limits<double>::infinity();
   std::optional<double> to_beat_;
+  std::vector<Lead> leads_;
   bool none_fits_ = true;
 };
 
