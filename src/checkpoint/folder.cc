@@ -48,8 +48,8 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
 }
 
 Listing read_index(const fs::path& index) {
-  // Not parse_json, whose ordered objects are too slow for so many keys.
-  const auto json = nlohmann::json::parse(read_file(index), nullptr, false);
+  const std::string text = read_file(index);
+  const Json json = within(index.string(), [&] { return parse_json(text); });
   const auto map = json.find("weight_map");
   if (map == json.end() || !map->is_object()) fail("{} is not JSON with a \"weight_map\"", index.string());
   Listing listing;

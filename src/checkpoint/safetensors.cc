@@ -43,7 +43,12 @@ class HeaderReader final : public nlohmann::json_sax<nlohmann::json> {
   bool end_object() override { return --depth_ >= 0; }
   bool end_array() override { return end_object(); }
   bool key(string_t& text) override {
-    (at_top() ? name_ : field_) = text;
+    if (at_top()) {
+      name_ = text;
+      fields_.clear();
+    } else if (depth_ == 2) {
+      if (!fields_.insert(field_ = text).second) fail("its header has \"{}\" twice in '{}'", field_, name_);
+    }
     return true;
   }
   bool string(string_t& text) override {
@@ -94,6 +99,7 @@ class HeaderReader final : public nlohmann::json_sax<nlohmann::json> {
   int depth_ = 0;
   std::string name_;
   std::string field_;
+  std::set<std::string> fields_;  // Those of this name so far.
 };
 
 int64_t header_length(const File& file) {

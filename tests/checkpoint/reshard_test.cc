@@ -375,6 +375,8 @@ TEST_F(Reshard, DamagedFilesAreRefused) {
       {entry("U8", "[4294967296,4294967296]", "[0,0]"), "tensor 'w'"},
       {entry("U8", "[4]", "[4]"), "two \"data_offsets\""},
       {entry("U8", "[2]", "[0,2]") + "," + entry("U8", "[2]", "[2,4]"), "'w' twice"},
+      {entry("U8", R"([2],"shape":[2])", "[0,4]"), "\"shape\" twice"},
+      {entry("U8", R"([2],"other":{"shape":2})", "[0,4]"), "takes 2 bytes"},
       {R"("__metadata__":{"a":1})", "a number"},
       {R"("w":3)", "a number for 'w'"},
       {"\"w", "not valid JSON"}};
