@@ -82,6 +82,9 @@ void read_figures(const Json& object, const std::array<Figure<Owner>, N>& figure
       fail("\"{}\" must be a number {}, not {}", key, kRanges[static_cast<int>(allowed)],
            excerpt(item.value()));
     }
+    // So that every time is finite.
+    if (number != 0 && (number < 1e-30 || number > 1e30))
+      fail("\"{}\" must lie between 1e-30 and 1e30, not {}", key, number);
     owner.*member = number;
   }
 }

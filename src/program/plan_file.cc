@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "common/fail.h"
+#include "graph/pin_globs.h"
 #include "plan.pb.h"
 #include "shardplan/layout/notation.h"
 #include "shardplan/program/plan.h"
@@ -57,6 +58,9 @@ Tensor read_source(const proto::Tensor& in) {
     if (std::ssize(in.value()) != checked_multiply(element_count(tensor.shape), size_of(tensor.dtype()))) {
       fail("the value of '{}' has the wrong size", in.name());
     }
+    if (tensor.dtype() == DType::kBool &&
+        std::ranges::any_of(in.value(), [](uint8_t byte) { return byte > 1; }))
+      fail("the value of '{}' is neither true nor false", in.name());
     auto value = std::make_shared<Array>(tensor.dtype(), tensor.shape);
     std::ranges::copy(in.value(), value->data<char>());
     tensor.value = std::move(value);
@@ -220,6 +224,21 @@ const Item& at(const std::vector<Item>& list, int index, std::string_view what) 
   return list[index];
 }
 
+// What importing and training guarantee, and running and reports rely on.
+void check_imported(const Graph& graph) {
+  for (const TensorId id : graph.outputs()) {
+    if (graph[id].element.list) fail("its output {} is no tensor", graph.describe(id));
+  }
+  for (const Tensor& tensor : graph.tensors()) {
+    if (graph.microbatches > 1 && tensor.role == Role::kInput && (tensor.value || tensor.external))
+      fail("its input '{}' has one value for all microbatches", tensor.name);
+  }
+  if (graph.is_training_step() &&
+      (graph.outputs().empty() || element_count(graph[graph.outputs()[0]].shape) != 1))
+    fail("its training step has no loss");
+  match_pins(graph);
+}
+
 void read_graphs(const proto::Plan& in, Plan& plan) {
   plan.imported = read_graph(in.imported(), [&](int id) { return read_source(in.imported().tensors(id)); });
   plan.origins = get(in.origins());
@@ -241,10 +260,7 @@ void read_graphs(const proto::Plan& in, Plan& plan) {
     fail("its two graphs have different outputs");
   }
   if (plan.graph.microbatches != plan.imported.microbatches) fail("its two graphs disagree");
-  if (plan.imported.is_training_step() &&
-      (plan.imported.outputs().empty() ||
-       element_count(plan.imported[plan.imported.outputs()[0]].shape) != 1))
-    fail("its training step has no loss");
+  check_imported(plan.imported);
 }
 
 // What follows from the layouts is worked out again, not trusted.

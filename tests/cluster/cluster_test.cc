@@ -126,6 +126,7 @@ TEST(ClusterFiles, NameTheirFaults) {
       {R"({"memory_bytes": "80 gigs"})", "memory_bytes '80 gigs': expected a size such as 80GiB"},
       {R"({"memory_bytes": "0GB"})", "\"memory_bytes\" must be a positive whole number"},
       {R"({"flops_efficiency": 70})", "at most 1, not 70"},
+      {R"({"memory_bandwidth": 1e-320})", "must lie between 1e-30 and 1e30"},
       {R"({"levels": []})", "must list 1 to 8 levels"},
       {R"({"levels": [{"latency": 0}]})", "level 1: \"bandwidth\" is missing"},
       {R"({"levels": [{"bandwidth": 0, "latency": 0}]})", "\"bandwidth\" must be a number above 0"},

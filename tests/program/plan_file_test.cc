@@ -92,6 +92,43 @@ TEST(PlanFile, AnInconsistentProgramIsRefused) {
               HasSubstr("cannot run in its layouts"));
 }
 
+TEST(PlanFile, WhatWouldFailOnlyInARunOrAReportIsRefused) {
+  const std::string json =
+      spec("a:4", {node("CumSum", "a", "sums", attrs(R"("axis": 0)")), node("ArgMax", "sums", "y")},
+           R"("constants": {"yes": {"dtype": "bool", "value": true}})");
+  const auto error_with = [&](const std::function<void(Graph&, Graph&)>& change) {
+    Plan planned = plan_spec(json, on("x=2"));
+    change(planned.imported, planned.graph);
+    return error_of([&] { parse_plan(serialize_plan(planned)); });
+  };
+  EXPECT_THAT(error_with([](Graph& imported, Graph&) {
+                imported.pins.push_back({"gone", "[-]"});
+              }),
+              HasSubstr("a pin matches nothing"));
+  EXPECT_THAT(error_with([](Graph& imported, Graph&) {
+                const auto two = std::make_shared<Array>(DType::kBool, Shape());
+                *two->data<uint8_t>() = 2;
+                imported.fix(imported.find("yes").value(), two);
+              }),
+              HasSubstr("neither true nor false"));
+  EXPECT_THAT(error_with([](Graph& imported, Graph& graph) {
+                for (Graph* one : {&imported, &graph}) one->add_output(one->nodes().back().inputs[0]);
+              }),
+              HasSubstr("is no tensor"));
+  EXPECT_THAT(error_with([](Graph& imported, Graph& graph) {
+                imported.microbatches = graph.microbatches = 2;
+                imported.add_source({"once", Role::kInput, {DType::kFloat32}, {}, iota({})});
+              }),
+              HasSubstr("one value for all microbatches"));
+  for (const auto& [primitive, flag] :
+       {std::pair("CumSum", "reverse"), {"CumSum", "exclusive"}, {"Sort", "descending"}}) {
+    Graph graph = parse_spec(json);
+    const Attributes attributes = {{"axis", int64_t{0}}, {"index_dtype", "int64"}, {flag, int64_t{2}}};
+    const char* name = primitive;
+    EXPECT_THAT(error_of([&] { graph.add_node(name, {0}, attributes); }), HasSubstr("must be 0 or 1"));
+  }
+}
+
 // Stored files must open in every later version, so this one is never regenerated. It is a random plan of
 // version1.json, which uses every primitive.
 TEST(PlanFile, Version1StillRuns) {
@@ -101,15 +138,16 @@ TEST(PlanFile, Version1StillRuns) {
   EXPECT_TRUE(close(*result.outputs[1], *integers({3}, {1, 1, 1}), 0, 0));
 }
 
+Value wave(const Shape& shape) {
+  Numbers values = iota(shape)->to_doubles();
+  for (double& x : values) x = std::sin(x * static_cast<double>(values.size()));
+  return array(shape, values);
+}
+
 // Nor is this one. It trains version2.json on two microbatches, with buckets and overlaps. The losses are
 // those of PyTorch's AdamW.
 TEST(PlanFile, Version2StillTrains) {
   const Plan stored = parse_plan(read_file(SHARDPLAN_SOURCE "/tests/program/version2.plan"));
-  const auto wave = [](const Shape& shape) {
-    Numbers values = iota(shape)->to_doubles();
-    for (double& x : values) x = std::sin(x * static_cast<double>(values.size()));
-    return array(shape, values);
-  };
   const NamedValues given = {{"x", wave({2, 4, 4})},
                              {"target", array({2, 4, 4}, Numbers(32, 0))},
                              {"w1", wave({4, 8})},
@@ -121,6 +159,27 @@ TEST(PlanFile, Version2StillTrains) {
   EXPECT_EQ(stored.forecast().collectives, 9);
   EXPECT_EQ(stored.findings.recipes.size(), 5);
   EXPECT_EQ(stored.findings.explanations.at(0).alternatives.size(), 4);
+}
+
+// Nor is this. It trains version3.json for DTensor, with pins, a strategy, fused nodes, a view and a bucket.
+// The losses were worked out with NumPy in float64.
+TEST(PlanFile, Version3StillTrains) {
+  const Plan stored = parse_plan(read_file(SHARDPLAN_SOURCE "/tests/program/version3.plan"));
+  const NamedValues given = {{"x", wave({2, 4, 4})}, {"target", array({2, 4, 2, 2}, Numbers(32, 0))},
+                             {"w1", wave({4, 8})},   {"b1", wave({8})},
+                             {"w2", wave({4, 2})},   {"b2", wave({2})}};
+  const TrainingRun run = take_steps(stored, gather_sources(stored.imported, given).values, 3, true);
+  EXPECT_THAT(run.losses, testing::Pointwise(testing::DoubleNear(1e-5), {0.4568184, 0.0957356, 0.0861693}));
+  EXPECT_EQ(run.last.peak_bytes, 588);
+  EXPECT_EQ(stored.forecast().collectives, 9);
+  const std::vector<Instruction>& instructions = stored.program.instructions;
+  EXPECT_EQ(std::ranges::count_if(instructions, &Instruction::is_view), 1);
+  EXPECT_EQ(
+      std::ranges::count_if(instructions, [](auto& one) { return one.move() && one.move()->bucket == 0; }),
+      2);
+  EXPECT_THAT(stored.imported.pins, testing::Contains(testing::FieldsAre("w1:use", "[-,tp]")));
+  EXPECT_EQ(stored.findings.target, "dtensor");
+  EXPECT_THAT(plan_text(stored), HasSubstr("Layouts for"));
 }
 
 }  // namespace

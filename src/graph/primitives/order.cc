@@ -77,6 +77,7 @@ void unpack_kernel(const Call& call) {
 std::vector<Signature> sort_signature(const NodeView& view) {
   const Tensor& input = view.input(0);
   const int axis = axis_of(view);
+  view.attributes().flag("descending");
   Signature signature;
   signature.inputs = {signature.add_factors(input.shape)};
   signature.factors[axis].kind = FactorKind::kWhole;

@@ -24,6 +24,7 @@ void reduce_kernel(const Call& call) {
 
 std::vector<Signature> cumsum_signature(const NodeView& view) {
   require_numbers(view.input(0));
+  for (const char* name : {"exclusive", "reverse"}) view.attributes().flag(name);
   Signature signature;
   signature.inputs = {signature.add_factors(view.input(0).shape)};
   signature.add_output(signature.inputs[0], view.input(0).element);
