@@ -149,14 +149,16 @@ inline std::vector<OpCase> op_cases() {
   return all;
 }
 
-inline Graph graph_of(const OpCase& test) {
+inline std::string spec_of(const OpCase& test) {
   std::string names;
   for (size_t i = 0; i < test.inputs.size(); ++i) {
     if (i == 0 || test.inputs[i - 1] == ' ') names += (i == 0 ? "" : " ") + test.inputs.substr(i, 1);
   }
   if (!test.constants.empty()) names += " c";
-  return parse_spec(spec(test.inputs, {node(test.op, names, test.outputs, "\"attrs\": {" + test.attrs + "}")},
-                         "\"constants\": {" + test.constants + "}"));
+  return spec(test.inputs, {node(test.op, names, test.outputs, "\"attrs\": {" + test.attrs + "}")},
+              "\"constants\": {" + test.constants + "}");
 }
+
+inline Graph graph_of(const OpCase& test) { return parse_spec(spec_of(test)); }
 
 }  // namespace shardplan

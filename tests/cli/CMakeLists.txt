@@ -1,4 +1,5 @@
-shardplan_test(cli SOURCES cli_test.cc LIBRARIES shardplan::kernels nlohmann_json::nlohmann_json ZLIB::ZLIB)
+shardplan_test(cli SOURCES cli_test.cc limits_test.cc saved_files_test.cc
+  LIBRARIES shardplan::kernels nlohmann_json::nlohmann_json onnx_proto ZLIB::ZLIB)
 target_compile_definitions(cli_test PRIVATE
   SHARDPLAN_PROGRAM="$<TARGET_FILE:shardplan>" SHARDPLAN_SOURCE="${PROJECT_SOURCE_DIR}")
 add_dependencies(cli_test shardplan)

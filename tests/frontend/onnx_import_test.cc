@@ -162,6 +162,13 @@ TEST(OnnxImport, ExternalDataThatFixesAShapeComesFromTheModelsFolder) {
   EXPECT_THAT(error_in(repeats_in("../n.bin"), folder / "inner"), HasSubstr("outside the model's folder"));
   EXPECT_THAT(error_in(repeats_in("gone.bin"), folder),
               AllOf(HasSubstr("'repeats' fixes a shape"), HasSubstr("gone.bin")));
+  std::filesystem::create_symlink("../n.bin", folder / "inner/link.bin");
+  for (const std::string& file : {std::string("link.bin"), (folder / "n.bin").string()})
+    EXPECT_THAT(error_in(repeats_in(file), folder / "inner"), HasSubstr("outside the model's folder"));
+  EXPECT_THAT(error_in(repeats_in("n.bin'} external_data {key: 'offset' value: '0x8"), folder),
+              HasSubstr("has the offset '0x8'"));
+  EXPECT_THAT(error_in(repeats_in("n.bin'} external_data {key: 'length' value: '4"), folder),
+              HasSubstr("has 4 bytes, but int64[1] takes 8"));
   std::filesystem::remove_all(folder);
 }
 
