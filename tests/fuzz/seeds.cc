@@ -131,7 +131,10 @@ Inputs spec_seeds() {
 Inputs onnx_seeds() {
   Inputs seeds;
   for (const OpCase& test : op_cases()) {
-    if (!test.attrs.empty() && !test.inputs.empty()) seeds.push_back(onnx_model_of(test));
+    if (test.attrs.empty()) continue;
+    // In a few, the inputs are not in the places that ONNX has for them.
+    const std::string model = onnx_model_of(test);
+    if (error_of([&] { parse_onnx(model, "."); }) == "(no error)") seeds.push_back(model);
   }
   for (const std::string rest : kOnnxTexts) {
     onnx::ModelProto model;
