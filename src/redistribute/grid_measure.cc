@@ -108,12 +108,13 @@ int64_t Grid::most_missing(const State& a, const State& b) const {
 }
 
 // Blocks never grow along an axis. So along most atoms the neediest device is known to be the first or the
-// last, and only the others are searched.
+// last. Only the others are searched, each up to the first tile that is too small to matter.
 int64_t Grid::most_missing_by_device(const State& a, const State& b) const {
   const Mesh& from_mesh = end(kSource).mesh();
   const Mesh& to_mesh = end(kTarget).mesh();
-  std::array<DeviceAxis, kMaxAtoms> searched = {{{1, to_mesh.size()}}};
-  size_t count = common_atoms_ ? 0 : 1;
+  std::array<DeviceAxis, kMaxAtoms> searched;
+  size_t count =
+      common_atoms_ ? 0 : std::ranges::copy(atoms(kTarget), searched.begin()).out - searched.begin();
   int64_t start = 0;
   const auto ragged = [&](Place place) {
     return place == kIdle || (is_piece(place) && !pieces_[place].regular);
@@ -127,18 +128,24 @@ int64_t Grid::most_missing_by_device(const State& a, const State& b) const {
       start += axis.span() - axis.stride;
     }
   }
-  const auto axes = std::span(searched).first(count);
 
   const Spelling from = spell(a), to = spell(b);
   int64_t most = 0;
-  for (int64_t index = 0, size = group_size(axes); index < size && most < to.tile; ++index) {
-    const int64_t position = start + position_in_group(index, axes);
+  // Visits a device, and those that lie beyond it along the axes from `first` on.
+  const auto search = [&](const auto& self, int64_t position, size_t first) -> bool {
     const int64_t needed = even_ || position == 0 ? to.tile : count_held(to.digits, elements_, position);
-    if (needed <= most) continue;
+    if (needed <= most) return false;
     const auto before = common_atoms_ ? position : from_mesh.position_of(to_mesh.rank_at(position));
     const int64_t kept = before ? count_shared({from.digits, *before}, {to.digits, position}, elements_) : 0;
     most = std::max(most, needed - kept);
-  }
+    for (size_t index = count; index-- > first && most < needed;) {
+      const DeviceAxis axis = searched[index];
+      int64_t offset = axis.stride;
+      while (offset < axis.span() && self(self, position + offset, index + 1)) offset += axis.stride;
+    }
+    return true;
+  };
+  search(search, start, 0);
   return most;
 }
 
