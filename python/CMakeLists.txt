@@ -6,10 +6,11 @@ file(COPY ${nanobind_folder}/ DESTINATION ${CMAKE_CURRENT_BINARY_DIR}/nanobind-c
 find_package(nanobind CONFIG REQUIRED PATHS ${CMAKE_CURRENT_BINARY_DIR}/nanobind-copy/cmake NO_DEFAULT_PATH)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  bindings/layouts.cc bindings/long_call.cc bindings/module.cc bindings/plans.cc)
+  bindings/json_objects.cc bindings/layouts.cc bindings/long_call.cc bindings/module.cc bindings/plans.cc)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(_core PRIVATE SHARDPLAN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE shardplan::checkpoint shardplan::cli shardplan::export fmt::fmt ZLIB::ZLIB)
+target_link_libraries(_core PRIVATE shardplan::checkpoint shardplan::cli shardplan::export fmt::fmt
+  nlohmann_json::nlohmann_json ZLIB::ZLIB)
 shardplan_compile_options(_core)
 # The frameworks in the same process have a BLAS and a Protobuf of their own.
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/symbols.map)

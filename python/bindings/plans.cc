@@ -9,6 +9,8 @@
 #include "common/interruption.h"
 #include "common/read_file.h"
 #include "executor/sources.h"
+#include "export/exporters.h"
+#include "json_objects.h"
 #include "long_call.h"
 #include "report/named_layouts.h"
 #include "shardplan/checkpoint/reshard.h"
@@ -168,6 +170,12 @@ nb::tuple export_to(const MadePlan& plan, std::string_view target, const nb::byt
   return nb::make_tuple(bytes_of(made.bytes), not_carried);
 }
 
+nb::object export_as_dict(const MadePlan& plan, std::string_view target) {
+  Json made;
+  long_call([&](const std::atomic<bool>&) { made = export_json(plan, parse_target(target)); });
+  return object_from(made);
+}
+
 void write_file(const MadePlan& plan, const nb::bytes& path, const nb::bytes& content) {
   cli::PlanArguments arguments = plan.arguments;
   arguments.plan_file = view_of(path);
@@ -233,6 +241,7 @@ void bind_plans(nb::module_& module) {
       .def("html", [](const MadePlan& plan) { return bytes_of(written([&] { return plan_html(plan); })); })
       .def("frame", [](const MadePlan& plan) { return framed(written([&] { return plan_html(plan); })); })
       .def("export", export_to)
+      .def("export_as_dict", export_as_dict)
       .def("write", write_file)
       .def("run", run, "inputs"_a, "seed"_a, "steps"_a.none(), "verify"_a);
   module.def("reshard", reshard_files, "source"_a, "target"_a, "from_"_a.none(), "to"_a.none(),

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shardplan import _core
+from shardplan._messages import name_keywords
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -72,7 +73,13 @@ class Plan:
         The result is the file's JSON, except that MindSpore's file is bytes, under "strategy". In each case
         "not_carried" lists what the file leaves out.
         """
-        content, not_carried = self._core.export(to, os.fsencode(path or ""))
+        try:
+            if path is None and to != "mindspore":
+                return self._core.export_as_dict(to)
+            content, not_carried = self._core.export(to, os.fsencode(path or ""))
+        except _core.Error as error:
+            name_keywords(error)
+            raise
         if path is not None:
             self._core.write(os.fsencode(path), content)
         return {"strategy": content, "not_carried": not_carried} if to == "mindspore" else json.loads(content)

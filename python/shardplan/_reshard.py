@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from shardplan import _core
+from shardplan._messages import name_keywords
 from shardplan._plan import Path, Plan
 
 Layouts = Plan | Path | Mapping[str, object] | None
@@ -38,9 +39,13 @@ def reshard(
     progress: Callable[[int, int], object] | None = None,
 ) -> Resharded:
     """Does what `shardplan reshard` does. Each side is a plan, a file of layouts, or its JSON as a dict."""
-    files, tensors, size, unnamed, doubts = _core.reshard(
-        os.fsencode(source), os.fsencode(target), _side(from_), _side(to), rank, prefix, progress
-    )
+    try:
+        files, tensors, size, unnamed, doubts = _core.reshard(
+            os.fsencode(source), os.fsencode(target), _side(from_), _side(to), rank, prefix, progress
+        )
+    except _core.Error as error:
+        name_keywords(error)
+        raise
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     return Resharded([os.fsdecode(file) for file in files], tensors, size, unnamed)

@@ -78,7 +78,7 @@ class Exporter {
     for (size_t index = calls_.size(); index-- > 0;) compute_[calls_[index].weight] = &calls_[index].compute;
   }
 
-  Export run() {
+  Json run() {
     admit_all();
     note_what_is_left_out();
     const Mesh& mesh = plan_.program.mesh;
@@ -103,7 +103,7 @@ class Exporter {
                          {"input", call.input ? json_of(*call.input) : Json()},
                          {"output", call.output ? json_of(*call.output) : Json()}});
     }
-    return {json_text(json), std::move(not_carried_)};
+    return json;
   }
 
  private:
@@ -180,6 +180,6 @@ class Exporter {
 
 }  // namespace
 
-Export export_dtensor(const Plan& plan) { return Exporter(plan).run(); }
+Json export_dtensor(const Plan& plan) { return Exporter(plan).run(); }
 
 }  // namespace shardplan

@@ -95,7 +95,7 @@ Members leave_out(const Section& section, std::vector<std::string>& not_carried)
 
 }  // namespace
 
-Export export_jax(const Plan& plan) {
+Json export_jax(const Plan& plan) {
   PlacedTensors contents = contents_of(plan);
   const std::vector<Section> sections = {{"inputs", contents.inputs},
                                          {"parameters", contents.parameters},
@@ -133,7 +133,7 @@ Export export_jax(const Plan& plan) {
     json[section.key] = object_of(members);
   }
   json["left_out"] = left_out;
-  return {json_text(json), std::move(not_carried)};
+  return json;
 }
 
 }  // namespace shardplan

@@ -6,5 +6,5 @@ add_dependencies(cli_test shardplan)
 
 add_executable(call_timer ${PROJECT_SOURCE_DIR}/tools/benchmarks/call_timer.cc)
 target_include_directories(call_timer PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(call_timer PRIVATE shardplan::cli shardplan::export fmt::fmt ZLIB::ZLIB)
+target_link_libraries(call_timer PRIVATE shardplan::checkpoint shardplan::cli shardplan::export fmt::fmt ZLIB::ZLIB)
 shardplan_compile_options(call_timer)

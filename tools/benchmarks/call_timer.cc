@@ -5,12 +5,15 @@
 #include <cstring>
 #include <iostream>
 
+#include "cli/output_files.h"
 #include "cli/running.h"
 #include "common/read_file.h"
+#include "shardplan/checkpoint/reshard.h"
 #include "shardplan/export/export.h"
 #include "shardplan/frontend/frontend.h"
 #include "shardplan/planner/planner.h"
 #include "shardplan/redistribute/rank_step.h"
+#include "shardplan/report/html.h"
 
 namespace shardplan {
 namespace {
@@ -43,6 +46,16 @@ void add_plan_calls(Calls& calls, const std::string& size, const std::string& sp
   calls["load " + size] = [=] { parse_plan(read_file(spec + ".plan")); };
   calls["text " + size] = [=] { plan_text(*made); };
   calls["export " + size] = [=] { export_plan(*made, Target::kJax); };
+  calls["report " + size] = [=] {
+    const std::string page = plan_html(*made);
+    cli::OutputFiles files;
+    files.add(spec + ".html", {page});
+    files.commit();
+  };
+  calls["reshard " + size] = [=] {
+    reshard(spec + ".safetensors", spec + ".shards", {.to = checkpoint_layouts(*made)});
+    std::filesystem::remove_all(spec + ".shards");
+  };
   calls["run " + size] = [=] { cli::run_plan(*made, zeros, 0, one_process(), {}); };
 }
 

@@ -5,6 +5,7 @@ After tools/test and tools/test-python: PYTHONPATH=build/python build/venv/bin/p
 """
 
 import json
+import os
 import subprocess
 import tempfile
 import timeit
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import shardplan
 from models import print_header, print_row
+from safetensors.numpy import save_file
 
 TIMER = Path(__file__).resolve().parents[2] / "build/tests/cli/call_timer"
 ROUNDS, ROUND_SECONDS = 40, 0.002
@@ -45,11 +47,21 @@ def plan_calls(spec: Path, layers: int, width: int) -> Calls:
     plan, saved = shardplan.plan(spec, devices=4), f"{spec}.plan"
     plan.save(saved)
     zeros = {name: np.full((width, width), 0, np.float32) for name in ["x0", *weights]}
+    checkpoint, shards = f"{spec}.safetensors", f"{spec}.shards"
+    save_file({name: zeros[name] for name in weights}, checkpoint)
+
+    def reshard() -> None:
+        for file in shardplan.reshard(checkpoint, shards, to=plan).files:
+            os.remove(file)
+        os.rmdir(shards)
+
     calls: Calls = {
         "plan": lambda: shardplan.plan(spec, devices=4),
         "load": lambda: shardplan.load(saved),
         "text": plan.text,
         "export": lambda: plan.export("jax"),
+        "report": lambda: plan.report(f"{spec}.html"),
+        "reshard": reshard,
         "run": lambda: plan.run(zeros),
     }
     return {f"{name} {spec.stem}": call for name, call in calls.items()}
