@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shardplan import _core
+from shardplan._messages import name_keywords
 from shardplan._plan import Path, Plan
 
 if TYPE_CHECKING:
@@ -93,10 +94,9 @@ def plan(
         from shardplan import pytorch
 
         traced = pytorch.for_planning(
-            model, example_inputs, example_kwargs, runs_examples=accumulate in (None, 1)
+            model, example_inputs, example_kwargs, runs_examples=accumulate in (None, 1), trainable=train
         )
         model, values = traced.graph, traced.values
-        freeze = [*(_names(freeze) or ()), *(traced.frozen if train else ())]
     elif example_inputs is not None or example_kwargs is not None:
         raise TypeError("example inputs are for a torch.nn.Module; other models take inputs= or dims=")
     flags = {
@@ -129,4 +129,9 @@ def plan(
 
         lent = _arrays.lend(inputs)
     given = {flag: value for flag, value in flags.items() if value is not None}
-    return Plan(_core.plan(*_file_of(model), given, lent), values)
+    file, content = _file_of(model)
+    try:
+        return Plan(_core.plan(file, content, given, lent), values)
+    except (_core.Error, _core.Failure) as error:
+        name_keywords(error, "" if content is None else file.decode())
+        raise

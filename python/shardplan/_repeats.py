@@ -158,6 +158,8 @@ class Marker:
         fields = vars(slot).items() if slot else []
         key = (
             kind,
+            torch.is_grad_enabled(),
+            tuple(tensor.requires_grad for tensor in inputs[1:]),
             _key([args[1:], kwargs, type(slot), [item for item in fields if not torch.is_tensor(item[1])]]),
             tuple(map(_type_of, inputs)),
         )

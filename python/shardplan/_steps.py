@@ -12,6 +12,7 @@ import transformers as hf
 from torch._subclasses.fake_tensor import FakeTensorMode
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from shardplan._marks import add_note
 from shardplan._nesting import named_results
 from shardplan._tracing import (
     Tensors,
@@ -75,10 +76,6 @@ def _cache_after_a_token(model: hf.PreTrainedModel) -> list[Any]:
 
 
 def _cache_inputs(layers: list[Any], past: int | None) -> dict[str, Input]:
-    if past is None and (windows := [layer.sliding_window for layer in layers if layer.is_sliding]):
-        warnings.warn(
-            f"layers with a window of {min(windows)} keep their whole cache here; fix 'past' to have it cut"
-        )
     inputs = {}
     for index, layer in enumerate(layers):
         length = min(past, layer.sliding_window - 1) if past is not None and layer.is_sliding else "past"
@@ -147,4 +144,9 @@ def trace_step(model: hf.PreTrainedModel, decoding: bool, fixed: Mapping[str, in
         limits = {
             name: longest for name in names - {"batch"} if isinstance(longest, int) and longest > shortest
         }
-        return trace(model, forward, examples | state, dims, limits)
+        graph = trace(model, forward, examples | state, dims, limits, trainable=not decoding)
+    if past is None and (windows := [layer.sliding_window for layer in layers if layer.is_sliding]):
+        layers_of = f"layers with a window of {min(windows)}"
+        add_note(graph, "assumes", f"a whole cache for {layers_of}")
+        warnings.warn(f"{layers_of} keep their whole cache here; fix 'past' to have it cut")
+    return graph

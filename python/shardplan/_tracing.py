@@ -6,10 +6,11 @@ it does not matter which device holds it.
 
 import contextlib
 import copy
+import functools
 import logging
 import traceback
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,11 @@ import onnx_ir as ir
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.overrides import TorchFunctionMode
 
 from shardplan._core import Error
+from shardplan._gradients import Gradients
+from shardplan._marks import add_note, hide_marks, mark
 from shardplan._repeats import Marker, expand, repeated_layers
 
 Tensors = dict[str, torch.Tensor]
@@ -62,15 +66,24 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
             table.update(entries)
 
 
+def _stretched(rotary: Any, x: torch.Tensor, position_ids: torch.Tensor) -> Any:
+    """Dynamic rotary scaling, as in a model's first call."""
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    length = position_ids.max() + 1
+    rotary.inv_freq, _ = ROPE_INIT_FUNCTIONS["dynamic"](rotary.config, x.device, seq_len=length)
+    return type(rotary).forward(rotary, x, position_ids)
+
+
 @contextlib.contextmanager
 def traceable(module: torch.nn.Module) -> Iterator[None]:
     """Evaluation mode, with the forms of transformers' layers whose control flow does not depend on data."""
     configs: dict[int, object] = {}
     with evaluating(module):
-        for fields in (vars(part) for part in module.modules() if "transformers." in type(part).__module__):
+        for part in (part for part in module.modules() if "transformers." in type(part).__module__):
+            fields = vars(part)
             if fields.get("rope_type") == "dynamic":
-                fields["rope_type"] = "default"
-                warnings.warn("dynamic rotary scaling is left out; it starts past max_position_embeddings")
+                fields.update(rope_type="default", forward=functools.partial(_stretched, part))
             if "has_gate" in fields and hasattr(fields.get("config"), "_experts_implementation"):
                 config = configs.setdefault(id(fields["config"]), copy.copy(fields["config"]))
                 vars(config)["_experts_implementation_internal"] = "batched_mm"
@@ -78,10 +91,11 @@ def traceable(module: torch.nn.Module) -> Iterator[None]:
         yield
 
 
-def without_values(tensors: Tensors) -> Tensors:
+def without_values(tensors: Tensors, trained: Collection[str]) -> Tensors:
     with FakeTensorMode():
         return {
-            name: torch.empty(each.shape, dtype=each.dtype, device="cpu") for name, each in tensors.items()
+            name: torch.empty(each.shape, dtype=each.dtype, device="cpu", requires_grad=name in trained)
+            for name, each in tensors.items()
         }
 
 
@@ -114,6 +128,17 @@ def trace_error(module: torch.nn.Module, error: BaseException) -> TraceError:
     frames = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, ours))]
     place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
     return TraceError(f"cannot export {type(module).__name__}: {cause}{place}")
+
+
+class DataAsDetach(TorchFunctionMode):
+    """The exporter takes a tensor's `data` for a constant, and crashes if that is assigned."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__self__", None) is not torch.Tensor.data:
+            return func(*args, **(kwargs or {}))
+        if func.__name__ != "__get__":
+            raise TypeError("it assigns to a tensor's `data`; use `copy_` or a new tensor")
+        return args[0].detach()
 
 
 class Flat(torch.nn.Module):
@@ -167,19 +192,47 @@ def equate_dims(tensors: Tensors, dims: DimNames) -> None:
             torch._check(size == sizes.setdefault(dim, size))
 
 
+def with_gradients(function: Forward, sources: Tensors, trained: Collection[str]) -> Tensors:
+    """Calls it so that the graph's gradients are those of autograd."""
+    sources.update({name: mark("Trainable", sources[name]) for name in trained if sources[name].ndim == 0})
+    with Gradients(sources[name] for name in trained) as gradients:
+        results = function(sources)
+    return {name: gradients.finish(result) for name, result in results.items()}
+
+
 def trace(
-    module: torch.nn.Module, function: Forward, sources: Tensors, dims: DimNames, limits: Mapping[str, int]
+    module: torch.nn.Module,
+    function: Forward,
+    sources: Tensors,
+    dims: DimNames,
+    limits: Mapping[str, int],
+    *,
+    trainable: bool,
 ) -> ir.Model:
     """The graph of `function`, whose inputs are `sources`: the module's inputs and its state.
 
-    The graph holds for any sizes of the named dimensions, up to their `limits`.
+    The graph holds for any sizes of the named dimensions, up to their `limits`. `function` puts any
+    buffer that the module replaces back among its sources.
     """
     outputs: list[str] = []
+    changed: list[str] = []
+    trained = [name for name, each in module.named_parameters() if trainable and each.requires_grad]
+    buffers = [name for name, _ in module.named_buffers()]
+
+    def forward(named: Tensors) -> Tensors:
+        with DataAsDetach():
+            return function(named)
 
     def positional(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         named = dict(zip(sources, tensors, strict=True))
         equate_dims(named, dims)
-        results = function(named)
+        before = {name: (named[name], named[name]._version) for name in buffers}
+        results = with_gradients(forward, named, trained) if trained else forward(named)
+        changed[:] = [
+            name
+            for name, (old, version) in before.items()
+            if named[name] is not old or old._version != version
+        ]
         if not results:
             raise TypeError("its result holds no tensor, in itself or in tuples, lists, dicts or dataclasses")
         outputs[:] = results
@@ -193,14 +246,20 @@ def trace(
 
     def export(layers: list[tuple[torch.nn.Module, int, Hashable]]) -> ir.Model:
         flat, marker = Flat(module, positional), Marker()
-        with quietly(), evaluating(flat), torch.device("cpu"):
+        with quietly(), evaluating(flat), torch.device("cpu"), torch.inference_mode(False):
             for layer in layers:
                 marker.install(*layer)
-            examples = tuple(without_values(sources).values())
+            examples = tuple(without_values(sources, trained).values())
             exported = torch.export.export(flat, examples, dynamic_shapes=(shapes,), strict=False)
             program = torch.onnx.export(exported, verbose=False)
         assert program is not None
         expand(program.model)
+        hide_marks(program.model)
+        add_note(program.model, "assumes", "the module in evaluation mode")
+        if any(module.get_parameter(name)._backward_hooks for name in trained):
+            add_note(program.model, "assumes", "no hooks on the parameters' gradients")
+        if changed:
+            add_note(program.model, "assumes", f"no lasting change to buffers such as '{changed[0]}'")
         name_ends(program.model.graph, list(sources), outputs)
         name_dims(program.model.graph, dims)
         return program.model

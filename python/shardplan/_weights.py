@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onnx_ir.tensor_adapters import from_torch_dtype
 from torch._subclasses.fake_tensor import is_fake
 
+from shardplan._marks import add_note
 from shardplan._tracing import Tensors, state_of
 
 # The importer makes a constant of an initializer with this doc string, and so never trains it.
@@ -60,7 +61,12 @@ def bind_state(model: ir.Model, module: torch.nn.Module) -> Tensors:
         graph.register_initializer(value)
     for name, value in graph.initializers.items():
         if name not in parameters and value.const_value is not None:
+            if isinstance(value.const_value, ir.TensorProtoTensor):  # Whose doc string cannot be set.
+                value.const_value = ir.Tensor(value.const_value.numpy(), name=name)
             value.const_value.doc_string = BUFFER_MARK
+    for name, parameter in parameters.items():
+        if not parameter.requires_grad:
+            add_note(model, "frozen", name)
     return left_out
 
 

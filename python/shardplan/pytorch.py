@@ -32,7 +32,9 @@ def _call_of(module: torch.nn.Module, example_inputs: Any, example_kwargs: Mappi
     return call
 
 
-def _trace(module: torch.nn.Module, call: Call, named_dims: DimNames | None) -> tuple[ir.Model, Tensors]:
+def _trace(
+    module: torch.nn.Module, call: Call, named_dims: DimNames | None, *, trainable: bool = True
+) -> tuple[ir.Model, Tensors]:
     inputs, state = call.tensors(), state_of(module)
     if lazy := [name for name, tensor in state.items() if torch.nn.parameter.is_lazy(tensor)]:
         raise TraceError(f"'{lazy[0]}' has no shape yet; call the module once first")
@@ -47,11 +49,13 @@ def _trace(module: torch.nn.Module, call: Call, named_dims: DimNames | None) -> 
     def forward(sources: Tensors) -> Tensors:
         args, kwargs = call.with_tensors({name: sources[graph_names[name]] for name in inputs})
         own = {name: sources[name] for name in state}
-        return named_results(torch.func.functional_call(module, own, args, kwargs))
+        result = torch.func.functional_call(module, own, args, kwargs)
+        sources.update(own)
+        return named_results(result)
 
     sources = {graph_names[name]: tensor for name, tensor in inputs.items()} | state
     dims = {graph_names[name]: axes for name, axes in (named_dims or {}).items()}
-    model = trace(module, forward, sources, dims, {})
+    model = trace(module, forward, sources, dims, {}, trainable=trainable)
     return model, bind_state(model, module)
 
 
@@ -60,25 +64,32 @@ class Traced:
     """What `shardplan.plan` needs of a module."""
 
     graph: bytes
-    frozen: list[str]
-    tensors: Tensors
+    module: torch.nn.Module
+    weights: list[str]
+    examples: Tensors
 
     def values(self) -> dict[str, NDArray[Any]]:
-        """As they are now, so a run sees weights that were loaded or trained in place since planning."""
-        return {name: array_of(tensor) for name, tensor in self.tensors.items() if has_values(tensor)}
+        """As they are now, so a run sees weights that were loaded or trained since planning."""
+        state = state_of(self.module)
+        tensors = {name: state[name] for name in self.weights if name in state} | self.examples
+        return {name: array_of(tensor) for name, tensor in tensors.items() if has_values(tensor)}
 
 
 def for_planning(
-    module: Any, example_inputs: Any, example_kwargs: Mapping[str, Any] | None, *, runs_examples: bool
+    module: Any,
+    example_inputs: Any,
+    example_kwargs: Mapping[str, Any] | None,
+    *,
+    runs_examples: bool,
+    trainable: bool,
 ) -> Traced:
     call = _call_of(module, example_inputs, example_kwargs)
-    model, weights = _trace(module, call, None)
+    model, weights = _trace(module, call, None, trainable=trainable)
     examples = {
         str(value.name): tensor
         for value, tensor in zip(model.graph.inputs, call.tensors().values(), strict=False)
     }
-    frozen = [name for name, parameter in module.named_parameters() if not parameter.requires_grad]
-    return Traced(serialize(model), frozen, weights | (examples if runs_examples else {}))
+    return Traced(serialize(model), module, list(weights), examples if runs_examples else {})
 
 
 def to_onnx(

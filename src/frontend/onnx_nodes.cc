@@ -1,6 +1,7 @@
 // Flattens a model's nodes. The tensors inside a function or a subgraph get their node's output as a prefix.
 #include <algorithm>
 
+#include "frontend/onnx_marks.h"
 #include "frontend/onnx_protos.h"
 #include "shardplan/graph/external.h"
 
@@ -102,6 +103,7 @@ class NodeReader {
       } else if (find_op(op.type) != nullptr || is_sequence_op(op.type)) {
         within(op.label(), [&] { read_attributes(node, scope, op.attributes); });
       }
+      follow_mark(node.doc_string(), op);
       ops.push_back(std::move(op));
     }
   }

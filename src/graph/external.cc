@@ -11,6 +11,9 @@ namespace fs = std::filesystem;
 
 fs::path weights_file(const Tensor& tensor) {
   const ExternalData& data = *tensor.external;
+  // What the Python package writes for a weight that it leaves out.
+  if (data.file == "weights-were-not-exported")
+    fail("'{}' has no value, as the model was saved without its weights; give them as inputs", tensor.name);
   const fs::path folder = fs::path(data.folder).lexically_normal();
   fs::path path = (folder / data.file).lexically_normal();
   const auto refuse = [&](std::string_view why) {

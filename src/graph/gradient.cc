@@ -24,6 +24,8 @@ std::vector<bool> find_path(const Graph& graph, TensorId loss, std::span<const T
   std::vector<bool> varies(graph.tensors().size()), path(varies.size());
   for (const TensorId source : sources) varies[source] = can_vary(graph[source]);
   for (const Node& node : graph.nodes()) {
+    // It stands for a gradient that the graph does not show.
+    if (node.attributes.has("refusal")) varies[node.outputs[0]] = true;
     if (!passes_gradients(node) || std::ranges::none_of(node.inputs, [&](TensorId id) { return varies[id]; }))
       continue;
     for (const TensorId output : node.outputs) varies[output] = can_vary(graph[output]);
@@ -31,6 +33,8 @@ std::vector<bool> find_path(const Graph& graph, TensorId loss, std::span<const T
   path[loss] = varies[loss];
   for (size_t index = graph.nodes().size(); index-- > 0;) {
     const Node& node = graph.nodes()[index];
+    if (node.attributes.has("refusal") && path[node.outputs[0]])
+      fail("it cannot be trained: {}", node.attributes.text("refusal"));
     if (!passes_gradients(node) || std::ranges::none_of(node.outputs, [&](TensorId id) { return path[id]; }))
       continue;
     for (const TensorId input : node.inputs) path[input] = varies[input];
@@ -53,7 +57,8 @@ std::vector<bool> find_guarded(const Graph& graph) {
 bool subtracts_peak(const Graph& graph, const Node& node) {
   if (node.inputs.size() != 2) return false;
   const int producer = graph[node.inputs[1]].producer;
-  return producer >= 0 && graph.nodes()[producer].attributes.flag("detached");
+  return producer >= 0 && graph.nodes()[producer].primitive == &kReduce &&
+         graph.nodes()[producer].attributes.flag("detached");
 }
 
 // Makes `into` stand for both Slices, if they cut along one axis in equal steps.

@@ -198,6 +198,22 @@ def convnet():
     }
 
 
+class Tempered(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = torch.nn.Embedding(7, 6, padding_idx=2)
+        self.mix = torch.nn.Linear(6, 5)
+        self.temperature = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, ids):
+        x = self.mix(self.embed(ids))
+        return x * x.detach().tanh() * self.temperature
+
+
+def tempered():
+    return Tempered(), {"ids": torch.arange(15).view(5, 3) % 7}
+
+
 def encoder():
     return torch.nn.TransformerEncoderLayer(16, 4, 32, batch_first=True), {"src": torch.randn(4, 6, 16)}
 
@@ -349,7 +365,9 @@ def test_the_planners_own_choice(everywhere, planned, make, trains):
     assert run(everywhere, make, plan, trains) < 0.35
 
 
-@pytest.mark.parametrize(("make", "mesh"), [(gpt2, "x=4"), (mlp, "x=2,y=2"), (convnet, "x=2,y=2")])
+@pytest.mark.parametrize(
+    ("make", "mesh"), [(gpt2, "x=4"), (mlp, "x=2,y=2"), (convnet, "x=2,y=2"), (tempered, "x=2,y=2")]
+)
 def test_any_plan(everywhere, planned, make, mesh):
     run(everywhere, make, planned(make, mesh=mesh, search="random", train=True, loss="mse"), True)
 

@@ -96,6 +96,19 @@ def test_layers_with_and_without_a_window_keep_their_own_caches(copies):
     assert_decodes(graph, model, cache, 1)
 
 
+def test_copied_layers_train_as_in_pytorch_with_padding_and_dynamic_rotary_scaling(copies):
+    rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0}
+    config = LLAMA | {"pad_token_id": 1, "max_position_embeddings": 4, "rope_parameters": rope}
+    model = with_weights(hf.AutoModelForCausalLM, config).requires_grad_()
+    ids = torch.randint(4, (2, 9))
+    plan = shardplan.plan(model, ids, mesh="x=2", recipe="ddp", train=True, loss="cross-entropy")
+    assert len(copies) == 2
+    run = plan.run({"target": ids.numpy()})
+    torch.nn.functional.cross_entropy(model(ids).logits.flatten(0, 1), ids.flatten()).backward()
+    for name, each in model.named_parameters():
+        np.testing.assert_allclose(run[f"{name}:grad"], each.grad, 1e-3, 1e-5, err_msg=name)
+
+
 def test_a_module_of_experts_is_planned_as_it_is(copies):
     model = with_weights(hf.AutoModelForCausalLM, TINY | {"model_type": "mixtral", "num_local_experts": 4})
     ids, experts = torch.randint(64, (2, 6)), model.config._experts_implementation

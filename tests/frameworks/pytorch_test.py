@@ -2,6 +2,7 @@
 
 import collections
 import inspect
+import pickle
 
 import numpy as np
 import onnx
@@ -59,6 +60,11 @@ def test_a_module_runs_with_its_own_weights_and_is_left_as_it_was():
     with torch.no_grad():
         weight.mul_(2)
     assert_close(plan.run({"ids": IDS.flip(0).numpy()})["output"], module(IDS.flip(0)))
+    module.load_state_dict({"frozen.weight": torch.eye(8)}, strict=False, assign=True)
+    assert_close(plan.run()["output"], module(IDS))
+    assert "the module in evaluation mode" in plan.summary["assumptions"]
+    with pytest.raises(shardplan.Error, match="has no value.* saved without its weights"):
+        pickle.loads(pickle.dumps(plan)).run({"ids": IDS.numpy()}, seed=1)
 
 
 def test_a_training_step_changes_what_pytorch_would():
@@ -76,6 +82,87 @@ def test_a_training_step_changes_what_pytorch_would():
         assert_close(run[name], each - 0.5 * each.grad)
 
 
+class Stops(nn.Module):
+    """Has a parameter for each way to stop a gradient."""
+
+    def __init__(self):
+        super().__init__()
+        names = ["detach", "data", "no_grad", "view", "rounded", "written", "teacher", "frozen [*]"]
+        self.own = nn.ParameterDict({name: torch.randn(5, 5) for name in names})
+        self.own["frozen [*]"].requires_grad_(False)
+        self.embed = nn.Embedding(12, 5, padding_idx=-9)
+        self.temperature = nn.Parameter(torch.tensor(0.7))
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, ids):
+        own, x = self.own, self.embed(ids)
+        self.calls += 1
+        with torch.no_grad():
+            squared, turned = own["no_grad"] ** 2, own["view"].T
+            taught = (x @ own["teacher"]).tanh()
+        scaled = own["rounded"] * 3
+        table = (own["written"] * 2).detach().clamp_(-1, 1)
+        table[1] += own["written"][2]
+        terms = [
+            own["detach"].detach() @ own["detach"],
+            own["data"].data.sin() * own["data"],
+            squared * own["no_grad"],
+            turned * own["view"],
+            scaled + (scaled.round() - scaled).detach(),
+            table * own["frozen [*]"],
+        ]
+        return (x @ sum(terms) / 10 + taught) * self.temperature * self.calls * self.temperature.item()
+
+
+def test_gradients_stop_where_pytorchs_do(tmp_path):
+    torch.manual_seed(0)
+    module = Stops()
+    with torch.no_grad():
+        pytorch.save(module, IDS, tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx")
+    plan = shardplan.plan(tmp_path / "m.onnx", devices=3, search="random", train=True, loss="mse")
+    assert "no lasting change to buffers such as 'calls'" in plan.summary["assumptions"]
+    run = plan.run({"ids": IDS.numpy(), "target": np.ones((4, 3, 5), np.float32)}, verify=True)
+    (module(IDS) - 1).square().mean().backward()
+    wanted = {f"{name}:grad": each.grad for name, each in module.named_parameters() if each.grad is not None}
+    assert {name for name in run if name.endswith(":grad")} == set(wanted)
+    for name, gradient in wanted.items():
+        assert_close(run[name], gradient)
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.view_as(x))
+    backward = staticmethod(lambda ctx, gradient: -gradient)
+
+
+def hooked(x):
+    x.register_hook(torch.neg)
+    return x
+
+
+def rounded_in_secret(x):
+    x.detach().round_()
+    return x
+
+
+@pytest.mark.parametrize(
+    ("after", "options", "cause"),
+    [
+        (Reversed.apply, {}, "autograd.Function Reversed"),
+        (hooked, {}, "hook"),
+        (rounded_in_secret, {}, "in place"),
+        (torch.sin, {"scale_grad_by_freq": True}, "scale_grad_by_freq"),
+    ],
+)
+def test_a_gradient_that_would_differ_is_refused(after, options, cause):
+    module = nn.Sequential(nn.Embedding(12, 2, **options), Apply(after))
+    graph = pytorch.to_onnx(module, IDS)
+    with pytest.raises(shardplan.Error, match=f"cannot be trained: .*{cause}"):
+        shardplan.plan(graph, devices=2, train=True, loss="mse")
+    values = {"input": IDS.numpy(), "0.weight": module[0].weight.detach().numpy()}
+    assert_close(shardplan.plan(graph, devices=2).run(values)["output"], module(IDS))
+
+
 def test_parameters_on_the_meta_device_keep_their_names_and_shapes():
     with torch.device("meta"):
         module = Tricky()
@@ -86,7 +173,7 @@ def test_parameters_on_the_meta_device_keep_their_names_and_shapes():
     assert module.embed.weight.is_meta
     plan = shardplan.plan(graph, devices=2)
     assert set(shapes) <= set(plan.layouts)
-    with pytest.raises(shardplan.Error, match="weights-were-not-exported"):
+    with pytest.raises(shardplan.Error, match="saved without its weights"):
         plan.run({"ids": IDS.numpy()})
 
 
@@ -94,6 +181,11 @@ def test_a_model_beyond_any_memory_is_planned():
     module = nn.Linear(1 << 18, 1 << 18, bias=False, device="meta", dtype=torch.bfloat16)
     plan = shardplan.plan(module, torch.empty(2, 1 << 18, dtype=torch.bfloat16), devices=8)
     assert "bfloat16[262144,262144]" in plan.text()
+
+
+def test_a_constant_that_the_exporter_adds_is_no_parameter():
+    module = nn.EmbeddingBag(12, 5, mode="sum")
+    assert_close(shardplan.plan(module, IDS, devices=3).run()["output"], module(IDS))
 
 
 def test_inputs_and_outputs_are_named_after_their_places():
@@ -115,7 +207,7 @@ def test_inputs_and_outputs_are_named_after_their_places():
 
 def test_bfloat16_weights_are_lent_and_not_copied():
     module, x = nn.Linear(8, 4).bfloat16(), torch.rand(2, 8).bfloat16()
-    lent = pytorch.for_planning(module, {"input": x}, None, runs_examples=True).values()
+    lent = pytorch.for_planning(module, {"input": x}, None, runs_examples=True, trainable=False).values()
     assert lent["weight"].ctypes.data == module.weight.data_ptr()
     output = shardplan.plan(module, {"input": x}, devices=2).run()["output"]
     assert output.dtype.name == "bfloat16"
@@ -145,6 +237,7 @@ class Branching(nn.Module):
         (nn.Linear(3, 3), {"y": torch.ones(3)}, "do not suit Linear.forward"),
         (nn.Linear(3, 3), np.ones(3), "no torch.Tensor"),
         (nn.LazyLinear(3), torch.ones(3), "'weight' has no shape yet"),
+        (Apply(lambda x: setattr(x, "data", x * 2)), torch.ones(3), "assigns to a tensor's `data`"),
         (Apply(lambda x: None), torch.ones(3), "result holds no tensor"),
     ],
 )

@@ -158,6 +158,7 @@ TEST(Gradient, EveryOpMatchesFiniteDifferences) {
   std::set<std::string_view> reached;
   for (const OpCase& test : op_cases()) {
     SCOPED_TRACE(test.op + " " + test.inputs + " " + test.attrs);
+    if (test.op == "StopGradient") continue;  // Its gradient is meant to differ from its slope.
     const Graph graph = wide(test);
     const double low = test.op == "Acosh" ? 1.1 : 0.1;
     if (expect_finite_differences(graph, {low, low + 0.8}) == 0) continue;

@@ -153,6 +153,31 @@ TEST(Loss, MayBeTheModelsOwnScalar) {
   }
 }
 
+// The rewrite looks through the views around a product.
+TEST(Step, NoGradientPassesAStopGradient) {
+  const auto model = [](const std::string& attributes) {
+    return model_of(spec(
+        "W:2,2 V:2,2",
+        {node("StopGradient", "W", "w", attributes), node("MatMul", "w W", "p"), node("MatMul", "V V", "q"),
+         node("StopGradient", "q", "r"), node("Add", "p r", "s"), node("ReduceSum", "s", "cost")}));
+  };
+  const TrainingStep step = step_of(model(""), {});
+  for (const Graph& graph : {step.reference(), step.realistic(Recompute::kFull).graph}) {
+    Trainer trainer(graph, {{"W", {1, 2, 3, 4}}, {"V", {1, 1, 1, 1}}});
+    trainer.step({{}});
+    EXPECT_THAT(trainer["W:grad"], ElementsAre(4, 4, 6, 6));
+    EXPECT_FALSE(graph.find("V:grad"));
+  }
+  EXPECT_THAT(error_of([&] { step_of(model(R"("attrs": {"refusal": "no rule"})"), {}); }),
+              HasSubstr("cannot be trained: no rule"));
+}
+
+TEST(Step, AScalarTrainsIfATrainableReadsIt) {
+  const Graph model =
+      model_of(spec("T: Fixed:", {node("Trainable", "T", "t"), node("Mul", "t Fixed", "cost")}));
+  EXPECT_THAT(trained_in(model, {}), ElementsAre("T"));
+}
+
 TEST(Step, ARowThatIsMaskedThroughoutPassesNothingBack) {
   const Graph model = model_of(spec("mask:float64:2,2 W:float64:2",
                                     {node("Add", "W mask", "s"), node("Softmax", "s", "p"),

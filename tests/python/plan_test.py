@@ -121,13 +121,14 @@ def test_saving_never_replaces_the_model(spec_file):
     assert spec_file.read_bytes() == before
 
 
-@pytest.mark.parametrize("target", ["jax", "mindspore"])
+@pytest.mark.parametrize("target", ["dtensor", "jax", "mindspore"])
 def test_exports_are_the_commands(command, tmp_path, target):
     plan = shardplan.plan(mlp(), mesh="x=4", pins={"w0": "[-,x]", "w1": "[x,-]", "x": "[-,-]"})
     plan.save(tmp_path / "plan")
     printed = command("export", tmp_path / "plan", "--to", target, "-o", tmp_path / "theirs", "--json").stdout
     export, theirs = plan.export(target, tmp_path / "ours"), (tmp_path / "theirs").read_bytes()
     assert (tmp_path / "ours").read_bytes() == theirs
+    assert repr(plan.export(target)) == repr(export)
     assert export["not_carried"] == json.loads(printed)["not_carried"]
     assert export["strategy"] == theirs if target == "mindspore" else export == json.loads(theirs)
 
@@ -140,8 +141,11 @@ def test_exports_are_the_commands(command, tmp_path, target):
         (lambda: shardplan.plan(b"\x01\x02"), Error, "ONNX"),
         (lambda: shardplan.plan(mlp() | {"nodez": []}), Error, "did you mean 'nodes'"),
         (lambda: shardplan.plan(mlp(), devices=2.5), Error, "devices '2.5'"),
-        (lambda: shardplan.plan(mlp(), time_limit="soon"), Error, "time-limit cannot be 'soon'"),
-        (lambda: shardplan.plan(mlp(), loss="mse"), Error, "loss needs --train"),
+        (lambda: shardplan.plan(mlp(), time_limit="soon"), Error, "^time_limit cannot be 'soon'"),
+        (lambda: shardplan.plan(mlp(), loss="mse"), Error, "^loss needs train=True"),
+        (lambda: shardplan.plan(mlp(), train=True), Error, "with loss='mse' or loss='cross-entropy'"),
+        (lambda: shardplan.plan(mlp(batch="batch")), Error, "^input 'x'.* with dims={'batch': SIZE}$"),
+        (lambda: shardplan.plan(mlp(), train=True, loss="mse", freeze="a --dim"), Error, "^freeze 'a --dim'"),
         (lambda: shardplan.plan(mlp(), inputs={"z": np.zeros(1)}), Error, "unknown input 'z'"),
         (lambda: shardplan.plan(mlp(), memory=10), Failure, "fit"),
         (lambda: shardplan.plan(mlp()).save("/absent/plan"), Failure, "cannot write /absent/plan"),

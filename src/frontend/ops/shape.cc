@@ -176,11 +176,19 @@ Tensors range(OpCall& op) {
   return {op.cast(x, dtype)};
 }
 
+Tensors stop_gradient(OpCall& op) {
+  Attributes attributes = {{"shape", op.shape(op.inputs[0])}, {"detached", int64_t{1}}};
+  if (op.attributes.has("refusal")) attributes.set("refusal", op.attributes.text("refusal"));
+  return {op.node("Reshape", op.inputs, std::move(attributes))};
+}
+
 }  // namespace
 
 OpDefinitions shape_ops() {
   return {
       {"Identity", 1, 1, {}, {}, [](OpCall& op) { return op.inputs; }},
+      {"StopGradient", 1, 1, {}, {"refusal"}, stop_gradient},
+      {"Trainable", 1, 1, {}, {}, [](OpCall& op) -> Tensors { return {op.identity(op.inputs[0])}; }},
       {"Reshape", 1, 1, {"shape"}, {"allowzero"}, reshape},
       {"Flatten", 1, 1, {}, {"axis"}, flatten},
       {"Squeeze", 1, 1, {"axes"}, {}, squeeze},

@@ -52,7 +52,7 @@ std::optional<Index> Labelling::regroup(const LabelList& labels, const Shape& sh
 }
 
 std::optional<Index> Labelling::before(const Graph& graph, const Node& view, const Index& index) {
-  if (view.inputs.empty()) return std::nullopt;
+  if (view.inputs.empty() || view.attributes.flag("detached")) return std::nullopt;
   const Shape& shape = graph[view.inputs[0]].shape;
   Index input;
   if (view.primitive == &primitives::kReshape) {

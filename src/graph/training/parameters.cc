@@ -44,6 +44,10 @@ std::vector<bool> trainable(const Graph& model, const std::vector<std::string>& 
     marks[id] = is_float(tensor.dtype()) && !tensor.shape.empty() && !is_named_as_statistic(tensor.name);
   }
   for (const Node& node : model.nodes()) {
+    if (model.ops()[node.op].type == "Trainable") {
+      const Tensor& tensor = model[node.inputs[0]];
+      marks[node.inputs[0]] = tensor.role == Role::kParameter && is_float(tensor.dtype());
+    }
     if (const TensorId id = statistic_behind(model, node); id >= 0) marks[id] = false;
   }
   std::vector<std::string> names;
