@@ -105,7 +105,9 @@ cli::PlanArguments arguments_of(const nb::bytes& file, const nb::dict& flags) {
 // Given its content, the file is not read.
 MadePlan make_plan(const nb::bytes& file, const std::optional<nb::bytes>& content, const nb::dict& flags,
                    const nb::list& inputs) {
-  MadePlan made = {.arguments = arguments_of(file, flags)};
+  // Not in braces: if an initializer throws there, GCC 12 destroys the base twice.
+  MadePlan made;
+  made.arguments = arguments_of(file, flags);
   NamedSupplies supplies = supplies_in(inputs);
   // An input that fixes a shape stays in the plan, so reading one must copy it.
   for (auto& [name, supply] : supplies) supply = supply.cast_to(supply.dtype);

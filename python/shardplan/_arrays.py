@@ -29,7 +29,7 @@ def lend(inputs: Mapping[str, ArrayLike]) -> list[tuple[str, str, object]]:
         array = np.asarray(value, order="C")
         if not (array.dtype.isnative and array.flags.aligned):
             array = array.astype(array.dtype.newbyteorder("="))
-        lent.append((name, _name_of(array.dtype), array))
+        lent.append((str(name), _name_of(array.dtype), array))
     return lent
 
 

@@ -100,6 +100,8 @@ class Plan:
         """
         from shardplan import _arrays
 
+        if inputs is not None and not isinstance(inputs, Mapping):
+            raise TypeError(f"inputs must be a dict of arrays by name, not a {type(inputs).__name__}")
         # A training step drops the weights that its loss does not depend on.
         own = {name: value for name, value in self._values().items() if name in self.layouts}
         run = Run()

@@ -34,7 +34,10 @@ def _file_of(model: Any) -> tuple[bytes, bytes | None]:
     if isinstance(model, str | os.PathLike):
         return os.fsencode(model), None
     if isinstance(model, Mapping):
-        return b"spec.json", json.dumps(dict(model), default=_as_json).encode()
+        text = json.dumps(dict(model), default=_as_json)
+        if "Infinity" in text or "NaN" in text:  # JSON has neither, so a spec spells them in quotes.
+            text = json.dumps(json.loads(text, parse_constant=lambda word: str(float(word))))
+        return b"spec.json", text.encode()
     if isinstance(model, bytes):
         return b"model.onnx", model
     if _is_instance(model, "onnx", "ModelProto"):
@@ -52,6 +55,16 @@ def _names(names: str | Iterable[str]) -> list[str] | None:
 
 def _pairs(values: Mapping[str, object] | None) -> list[str] | None:
     return [f"{name}={value}" for name, value in values.items()] if values else None
+
+
+def _mesh_of(mesh: _core.Mesh | str | None, pins: Mapping[str, _core.Layout | str]) -> str | None:
+    """A Layout is pinned by its text, which would mean something else on another mesh."""
+    for name, layout in pins.items():
+        if isinstance(layout, _core.Layout):
+            mesh = mesh or layout.mesh
+            if _core.Mesh(str(mesh)) != layout.mesh:
+                raise _core.Error(f"the pin on '{name}' is a layout on {layout.mesh}, but the mesh is {mesh}")
+    return _text(mesh)
 
 
 def plan(
@@ -91,7 +104,10 @@ def plan(
     """
     values = None
     if _is_instance(model, "torch.nn", "Module"):
-        from shardplan import pytorch
+        try:
+            from shardplan import pytorch
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(f"{error}; install shardplan[torch]", name=error.name) from None
 
         traced = pytorch.for_planning(
             model, example_inputs, example_kwargs, runs_examples=accumulate in (None, 1), trainable=train
@@ -101,7 +117,7 @@ def plan(
         raise TypeError("example inputs are for a torch.nn.Module; other models take inputs= or dims=")
     flags = {
         "--devices": _text(devices),
-        "--mesh": _text(mesh),
+        "--mesh": _mesh_of(mesh, pins or {}),
         "--cluster": _text(cluster),
         "--memory": _text(memory),
         "--dim": _pairs(dims),
@@ -112,7 +128,7 @@ def plan(
         "--time-limit": time_limit,
         "--for": for_,
         "--explain": _names(explain),
-        "--train": train or None,
+        "--train": bool(train) or None,
         "--loss": loss,
         "--optimizer": optimizer,
         "--learning-rate": learning_rate,
@@ -121,7 +137,7 @@ def plan(
         "--recompute": recompute,
         "--recipe": recipe,
         "--overlap": overlap,
-        "--eager": eager or None,
+        "--eager": bool(eager) or None,
     }
     lent = []
     if inputs:

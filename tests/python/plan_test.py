@@ -3,6 +3,7 @@
 import gc
 import inspect
 import json
+import os
 import pickle
 import re
 import subprocess
@@ -133,6 +134,30 @@ def test_exports_are_the_commands(command, tmp_path, target):
     assert export["strategy"] == theirs if target == "mindspore" else export == json.loads(theirs)
 
 
+ROWS = shardplan.Layout("[a,-]", (16, 16), "a=4,b=2")
+
+
+def test_a_pinned_layout_brings_its_mesh():
+    assert shardplan.plan(mlp(), pins={"w0": ROWS}).layouts["w0"] == ROWS
+
+
+def test_a_spec_may_hold_floats_that_json_lacks():
+    spec = {"inputs": {}, "constants": {"NaN": {"value": [-np.inf, np.nan, 1]}}, "outputs": ["y"]}
+    spec["nodes"] = [{"op": "Neg", "inputs": ["NaN"], "outputs": ["y"]}]
+    np.testing.assert_array_equal(shardplan.plan(spec, devices=2).run()["y"], [np.inf, np.nan, -1])
+
+
+def test_a_keyword_of_the_wrong_type_leaves_the_heap_sound():
+    script = """
+import contextlib, shardplan
+for _ in range(100):
+    with contextlib.suppress(shardplan.Error):
+        shardplan.plan({}, search=1)
+"""
+    uncached = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | uncached)
+
+
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [
@@ -151,6 +176,9 @@ def test_exports_are_the_commands(command, tmp_path, target):
         (lambda: shardplan.plan(mlp()).save("/absent/plan"), Failure, "cannot write /absent/plan"),
         (lambda: shardplan.plan(mlp()).export("jaz"), Error, "did you mean 'jax'"),
         (lambda: shardplan.load(__file__), Error, "plan file"),
+        (lambda: shardplan.plan(mlp(), mesh="a=2,b=4", pins={"w0": ROWS}), Error, "on a=4,b=2, but the mesh"),
+        (lambda: shardplan.plan(mlp()).run({0: np.zeros(1)}), Error, "unknown input '0'"),
+        (lambda: shardplan.plan(mlp()).run(np.zeros(2)), TypeError, "dict of arrays"),
         (lambda: shardplan.plan(7), TypeError, "cannot plan"),
         (lambda: shardplan.plan(mlp(), np.zeros(1)), TypeError, "torch.nn.Module"),
     ],

@@ -46,12 +46,7 @@ void add_plan_calls(Calls& calls, const std::string& size, const std::string& sp
   calls["load " + size] = [=] { parse_plan(read_file(spec + ".plan")); };
   calls["text " + size] = [=] { plan_text(*made); };
   calls["export " + size] = [=] { export_plan(*made, Target::kJax); };
-  calls["report " + size] = [=] {
-    const std::string page = plan_html(*made);
-    cli::OutputFiles files;
-    files.add(spec + ".html", {page});
-    files.commit();
-  };
+  calls["report " + size] = [=] { cli::write_whole(spec + ".html", plan_html(*made)); };
   calls["reshard " + size] = [=] {
     reshard(spec + ".safetensors", spec + ".shards", {.to = checkpoint_layouts(*made)});
     std::filesystem::remove_all(spec + ".shards");
