@@ -81,13 +81,15 @@ def test_outputs_own_their_memory(devices, op, attrs):
 
 
 PEAK_GROWTH = """
-import resource, numpy as np, shardplan
+import numpy as np, shardplan
 from specs import one_op
+def peak():  # Not ru_maxrss, which starts at the peak of the parent process.
+    return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 def growth(x, devices):
     plan = shardplan.plan(one_op("ReduceMax", x.shape), mesh=f"a={devices}", pins={"x": "[a,-]"})
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak()
     assert plan.run({"x": x})["y"] == 1
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / x.nbytes
+    return (peak() - before) * 1024 / x.nbytes
 x = np.ones((8192, 8192), np.float32)
 x.flags.writeable = False
 print(growth(x, 1), growth(x, 8), growth(x[::-1], 8))
