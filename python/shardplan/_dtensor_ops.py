@@ -335,7 +335,7 @@ class ShardedOps(TorchFunctionMode):
         if func is functional.multi_head_attention_forward:
             # The ops inside it need handling too.
             with self:
-                return torch.overrides.redispatch_function(func, types, *call)
+                return torch.overrides.redispatch_function(func, types, *call)  # type: ignore[no-untyped-call]
         meshes = [leaf.device_mesh for leaf in tree_leaves(call) if isinstance(leaf, DTensor)]
         if meshes and getattr(func, "__name__", "") not in _QUERIES:
             call = tree_map_only(torch.Tensor, lambda tensor: on_mesh(tensor, meshes[0]), call)

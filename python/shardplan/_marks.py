@@ -1,6 +1,6 @@
 """Says in a graph what ONNX cannot, in ways that other readers ignore. See src/frontend/onnx_marks.h."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import onnx_ir as ir
 import torch
@@ -10,7 +10,7 @@ _DOMAIN = "shardplan.marks"
 
 def mark(op: Literal["StopGradient", "Trainable"], tensor: torch.Tensor, refusal: str = "") -> torch.Tensor:
     """While tracing, a copy of the tensor that passes through one of shardplan's own ops."""
-    attributes = {"refusal": refusal} if refusal else {}
+    attributes: dict[str, Any] = {"refusal": refusal} if refusal else {}
     return torch.onnx.ops.symbolic(
         f"{_DOMAIN}::{op}", [tensor], attributes, dtype=tensor.dtype, shape=tensor.shape, version=1
     )

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from models import print_header, print_row
+from tables import print_header, print_row
 
 PLANS = 20
 Spec = dict[str, Any]

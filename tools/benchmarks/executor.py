@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from models import print_header, print_row
+from tables import print_header, print_row
 
 SEARCHES = ("auto", "data-parallel", "random")
 

@@ -21,8 +21,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from models import print_header, print_row
 from numpy.typing import NDArray
+from tables import print_header, print_row
 
 # The peers size their thread pools as they load, and the timer inherits the core.
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import shardplan
-from models import print_header, print_row
 from safetensors.numpy import save_file
+from tables import print_header, print_row
 
 TIMER = Path(__file__).resolve().parents[2] / "build/tests/cli/call_timer"
 ROUNDS, ROUND_SECONDS = 40, 0.002

@@ -22,8 +22,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from models import print_header, print_row
 from numpy.typing import NDArray
+from tables import print_header, print_row
 
 Timer = Callable[[], float]
 BATCH, SEQUENCE, DEVICES = 8, 128, 8
