@@ -294,6 +294,7 @@ TEST_F(CliTraining, MisusedFlagsAreNamed) {
 }
 
 TEST_F(Cli, WorksOrRunsOutOfMemoryUnderAnAddressSpaceLimit) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer cannot start under a cap on memory";
   const auto write_square = [&](const char* op, int side) {
     write("square.json", Json{{"inputs", {{"x", {{"shape", {side, side}}}}}},
                               {"nodes", {{{"op", op}, {"inputs", {"x", "x"}}, {"outputs", {"y"}}}}},

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/read_file.h"
+#include "common/sanitizers.h"
 #include "shardplan/kernels/npy.h"
 #include "support.h"
 

@@ -94,6 +94,7 @@ TEST_F(Mpirun, WhatAllGetWrongIsSaidOnce) {
 }
 
 TEST_F(Mpirun, RunningOutOfMemoryEndsAll) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer cannot start under a cap on memory";
   write("wide.json", R"({"inputs": {"a": {"shape": [3, 4]}}, "outputs": ["y"], "layouts": {"wide": "[x,-]"},
         "nodes": [{"op": "Tile", "inputs": ["a"], "outputs": ["wide"], "attrs": {"repeats": [1, 33554432]}},
                   {"op": "ReduceMax", "inputs": ["wide"], "outputs": ["y"], "attrs": {"axes": [1]}}]})");
