@@ -22,7 +22,7 @@ constexpr int kNodeOverload = 8, kFunctionDefaults = 11, kFunctionOverload = 13;
 
 std::vector<std::string> field_of(const google::protobuf::Message& message, int number) {
   google::protobuf::UnknownFieldSet fields;
-  fields.ParseFromString(message.SerializeAsString());
+  if (!fields.ParseFromString(message.SerializeAsString())) fail("a node or a function nests too deeply");
   std::vector<std::string> values;
   for (int i = 0; i < fields.field_count(); ++i) {
     const auto& field = fields.field(i);
