@@ -1,5 +1,6 @@
 // Laws that hold for every pair of layouts.
 #include "executor/check_redistribution.h"
+#include "redistribute/pricer.h"
 #include "redistribute/problems.h"
 #include "support.h"
 
@@ -65,6 +66,29 @@ TEST(RandomPlans, CostWhatThePriceTableSays) {
         const Problem problem = {from[cell / to.size()], to[cell % to.size()]};
         const Redistribution plan = redistribute(problem.from, problem.to, options);
         ASSERT_EQ(prices[cell], plan.seconds) << problem << ": " << outline(plan);
+      }
+    }
+  }
+}
+
+TEST(RandomPlans, CostTheSameWhateverWasPricedBefore) {
+  std::mt19937_64 random(4);
+  for (int trial = 0; trial < 100; ++trial) {
+    const Mesh mesh = random_mesh(random, random_device_count(random), false);
+    const Shape shape = random_shape(random);
+    std::vector<TensorLayout> layouts(12);
+    for (TensorLayout& layout : layouts) layout = random_layout(random, mesh, shape, true);
+    Pricer pricer({}, mesh);
+    for (int table = 0; table < 4; ++table) {
+      std::vector<const TensorLayout*> from(3), to(5);
+      for (auto* side : {&from, &to}) {
+        for (const TensorLayout*& layout : *side) layout = &layouts[random() % layouts.size()];
+      }
+      const std::vector<double> prices = pricer.table(from, to);
+      ASSERT_EQ(prices.size(), from.size() * to.size());
+      for (size_t cell = 0; cell < prices.size(); ++cell) {
+        const Problem problem = {*from[cell / to.size()], *to[cell % to.size()]};
+        ASSERT_EQ(prices[cell], redistribute(problem.from, problem.to).seconds) << problem;
       }
     }
   }
