@@ -81,6 +81,10 @@ TEST(Ops, ACausalQuerySeesTheWholeCache) {
                  {array({1, 1, 3, 1}, {3, 0, 2})});
 }
 
+TEST(Ops, HardmaxTakesAnEmptyAxis) {
+  expect_outputs(one("Hardmax", "a:2,0", "a", ""), on("x=2"), {}, {array({2, 0}, {})});
+}
+
 TEST(Ops, AVectorOfZerosNormalisesToZeros) {
   expect_outputs(one("LpNormalization", "a:2,2", "a", ""), on("x=2"), {{"a", array({2, 2}, {0, 0, 0, -3})}},
                  {array({2, 2}, {0, 0, 0, -1})});

@@ -63,6 +63,7 @@ Tensors hardmax(OpCall& op) {
   // Before opset 13, the input counted as a matrix cut at the axis.
   if (op.opset < 13) x = op.invoke("Flatten", {x}, {{"axis", int64_t{op.axis(1)}}});
   const int axis = op.opset < 13 ? 1 : op.axis(-1);
+  if (op.shape(x)[axis] == 0) return op.inputs;
   const TensorId hot =
       is_hot(op, op.invoke("ArgMax", {x}, {{"axis", int64_t{axis}}}), axis, op.shape(x)[axis]);
   return {op.reshape(op.cast(hot, op.dtype(x)), op.shape(op.inputs[0]))};
