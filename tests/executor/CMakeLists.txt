@@ -1,5 +1,5 @@
 shardplan_test(executor
-  SOURCES executor_test.cc parallel_test.cc room_test.cc supply_test.cc training_test.cc
+  SOURCES executor_test.cc faults_test.cc parallel_test.cc room_test.cc supply_test.cc training_test.cc
   LIBRARIES ${WHOLE_PIPELINE})
 
 add_executable(plan_timer ${PROJECT_SOURCE_DIR}/tools/benchmarks/plan_timer.cc)
