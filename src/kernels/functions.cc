@@ -104,6 +104,12 @@ Term extreme_gradient(S s, const char* loses) {
   return s.summed(unless(call(loses, s.x, other), share));
 }
 
+// The second argument is a bound, and takes the gradient at a tie.
+Term bound_gradient(S s, const char* reaches) {
+  const Term is_held = call(reaches, s[0], s[1]);
+  return s.summed(s.index == 0 ? unless(is_held, s.g) : where(is_held, s.g, s.g.like(0)));
+}
+
 constexpr std::array kFunctions = {
     unary<is_number>(
         "Abs", []<class T>(T x) { return x > 0 ? x : kSubtract(T{0}, x); },
@@ -173,6 +179,8 @@ constexpr std::array kFunctions = {
     binary<is_number, kWidened>("FMod", kTruncatedRemainder, remainder_gradient),
     binary<is_number>("Max", kMax, [](S s) { return extreme_gradient(s, "Less"); }),
     binary<is_number>("Min", kMin, [](S s) { return extreme_gradient(s, "Greater"); }),
+    binary<is_number>("ClipBelow", kMax, [](S s) { return bound_gradient(s, "LessOrEqual"); }),
+    binary<is_number>("ClipAbove", kMin, [](S s) { return bound_gradient(s, "GreaterOrEqual"); }),
     binary<is_bool>("And", std::bit_and{}, kFlat),
     binary<is_bool>("Or", std::bit_or{}, kFlat),
     binary<is_bool>("Xor", std::bit_xor{}, kFlat),

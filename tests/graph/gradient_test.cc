@@ -273,6 +273,11 @@ TEST(Gradient, AgreesWithPyTorchWhereThereIsNoDerivative) {
   EXPECT_EQ(at("Relu", {{-2, 0, 2}}), (All{{0, 0, 1}}));
   EXPECT_EQ(at("Max", {{1, 2, 3}, {2, 2, 2}}), (All{{0, 0.5, 1}, {1, 0.5, 0}}));
   EXPECT_EQ(at("Min", {{1, 2, 3}, {2, 2, 2}}), (All{{1, 0.5, 0}, {0, 0.5, 1}}));
+  EXPECT_EQ(at("Clip", {{0, 1, 2}, {1, 1, 1}}), (All{{0, 0, 1}, {1, 1, 0}}));
+  EXPECT_EQ(at("HardSwish", {{-3, 3}}), (All{{0, 1}}));
+  EXPECT_EQ(at("LeakyRelu", {{-1, 0, 1}}), (All{{0.01F, 0.01F, 1}}));
+  EXPECT_EQ(at("PRelu", {{0}, {0.25}})[0], Numbers{0.25});
+  EXPECT_NEAR(at("Selu", {{0}})[0][0], 1.7581, 1e-4);
   EXPECT_EQ(at("ReduceMax", {{3, 1, 3}}), (All{{0.5, 0, 0.5}}));
   EXPECT_EQ(at("ReduceL2", {{0, 0}}), (All{{0, 0}}));
   EXPECT_EQ(at("LpNormalization", {{0, 0}}), (All{{1, 1}}));

@@ -73,6 +73,8 @@ const std::vector<Worked> kOnNumbers = {
     {"FMod", {7, 4}, 3},
     {"Max", {2, 7}, 7},
     {"Min", {7, 2}, 2},
+    {"ClipBelow", {2, 7}, 7},
+    {"ClipAbove", {7, 2}, 2},
     {"Equal", {2, 2}, 1},
     {"Less", {2, 2}, 0},
     {"Less", {1, 2}, 1},

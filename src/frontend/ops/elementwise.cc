@@ -41,16 +41,17 @@ Tensors is_inf(OpCall& op) {
 
 Tensors clip(OpCall& op) {
   TensorId x = op.inputs[0];
-  for (const auto& [index, name, function] : {std::tuple(1, "min", "Max"), std::tuple(2, "max", "Min")}) {
+  for (const auto& [index, name, function] :
+       {std::tuple(1, "min", "ClipBelow"), std::tuple(2, "max", "ClipAbove")}) {
     if (op.attributes.has(name)) x = op.apply(function, x, op.attributes.real(name));
     if (op.has_input(index)) x = op.apply(function, {x, op.inputs[index]});
   }
   return {x};
 }
 
-// The input, with its negative elements replaced.
+// The input, with its negative elements replaced. So is 0, which has their slope in PyTorch.
 Tensors where_negative(OpCall& op, TensorId replacement) {
-  return {op.apply("Where", {op.apply("Less", op.inputs[0], 0.0), replacement, op.inputs[0]})};
+  return {op.apply("Where", {op.apply("LessOrEqual", op.inputs[0], 0.0), replacement, op.inputs[0]})};
 }
 
 Tensors prelu(OpCall& op) {
@@ -62,8 +63,10 @@ Tensors prelu(OpCall& op) {
 
 // alpha * (exp(x / width) - 1) where the input is negative.
 Tensors exponential_unit(OpCall& op, double alpha, double width = 1) {
-  // An exponential that overflowed would make the gradient NaN, even where it is not chosen.
-  const TensorId x = op.apply("Mul", op.apply("Min", op.widened(op.float_input()), 0.0), 1 / width);
+  // An exponential that overflowed would make the gradient NaN, even where it is not chosen. As the bound,
+  // the input keeps its slope at 0.
+  const TensorId wide = op.widened(op.float_input());
+  const TensorId x = op.apply("Mul", op.apply("ClipAbove", {op.scalar(0, wide), wide}), 1 / width);
   const TensorId below = op.apply("Sub", op.apply("Exp", {x}), 1.0);
   return where_negative(op, op.cast(op.apply("Mul", below, alpha), op.dtype(op.inputs[0])));
 }
@@ -115,7 +118,7 @@ Tensors dropout(OpCall& op) {
 
 TensorId hard_sigmoid(OpCall& op, double slope, double offset) {
   const TensorId line = op.apply("Add", op.apply("Mul", op.float_input(), slope), offset);
-  return op.apply("Max", op.apply("Min", line, 1.0), 0.0);
+  return op.apply("ClipBelow", op.apply("ClipAbove", line, 1.0), 0.0);
 }
 
 Tensors gelu(OpCall& op) {
@@ -195,7 +198,7 @@ OpDefinitions elementwise_ops() {
   };
   // Every other function of the kernels is an op as it stands.
   for (const std::string_view name : kernels::function_names()) {
-    if (name == "FMod" || name.starts_with("Shift")) continue;
+    if (name == "FMod" || name.starts_with("Shift") || name.starts_with("Clip")) continue;
     const int arity = kernels::arity(*kernels::find_function(name));
     ops.push_back({name, arity, arity, {}, {}, [name](OpCall& op) -> Tensors {
                      return {op.apply(std::string(name), op.inputs)};
