@@ -99,7 +99,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 print(f"shardplan-hf: note: {note.message}", file=sys.stderr)
         print(f"Wrote {options.output}, for {options.purpose}.")
         return 0
-    return 1
+    return 2  # Bad usage or input, as for `shardplan`.
 
 
 if __name__ == "__main__":

@@ -166,6 +166,6 @@ def test_the_command_writes_a_graph_for_training(command, tmp_path):
 )
 def test_the_command_names_what_is_wrong(config, flags, cause, tmp_path, capsys):
     (tmp_path / "config.json").write_text(config if isinstance(config, str) else json.dumps(config))
-    assert huggingface.main([str(tmp_path / "config.json"), "-o", str(tmp_path / "m.onnx"), *flags]) == 1
+    assert huggingface.main([str(tmp_path / "config.json"), "-o", str(tmp_path / "m.onnx"), *flags]) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "m.onnx").exists()
