@@ -30,8 +30,8 @@ auto with_float_type(DType dtype, const Action& action) {
   return action.template operator()<double>();
 }
 
-// Highway's emulation of float16 neither rounds nor keeps infinities.
-inline constexpr bool kHasFloat16 = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
+// Elsewhere Highway emulates float16, and neither rounds nor keeps infinities and NaN.
+inline constexpr bool kHasFloat16 = (HWY_TARGET & (HWY_AVX2 | HWY_AVX3 | HWY_AVX3_DL | HWY_NEON)) != 0;
 
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load(D d, const T* from) {
