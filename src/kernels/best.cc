@@ -163,7 +163,8 @@ class Search {
     for (int64_t i = 0; i < kStreams; ++i) {
       const auto beaten = hn::RebindMask(Tag(), hn::Gt(lowest[i], lowest_lane(d, lowest[i])));
       const Vector turn = lowest_lane(Tag(), hn::IfThenElse(beaten, hn::Set(Tag(), Order::kWorst), turns[i]));
-      groups[i] = group_of(hn::GetLane(turn));
+      // A NaN can leave every lane beaten. The caller then discards the answer.
+      groups[i] = group_of(std::min<int64_t>(hn::GetLane(turn), size));
     }
     return groups;
   }
