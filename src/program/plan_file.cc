@@ -251,8 +251,11 @@ void read_graphs(const proto::Plan& in, Plan& plan) {
     source.replaces = source.parameter = -1;
     return source;
   });
-  for (TensorId id = 0; id < std::ssize(plan.graph.tensors()); ++id) {
-    if (at(plan.origins, id, "origin") != -1 && type_of(origin_of(id)) != type_of(plan.graph[id]))
+  if (plan.origins.size() != plan.graph.tensors().size()) fail("it does not give each tensor one origin");
+  for (TensorId id = 0; id < std::ssize(plan.origins); ++id) {
+    const Tensor& tensor = plan.graph[id];
+    if (plan.origins[id] != -1 &&
+        (origin_of(id).element != tensor.element || origin_of(id).shape != tensor.shape))
       fail("its two graphs disagree");
   }
   if (!std::ranges::equal(plan.graph.outputs(), plan.imported.outputs(), {},

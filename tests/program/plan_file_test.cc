@@ -120,6 +120,9 @@ TEST(PlanFile, WhatWouldFailOnlyInARunOrAReportIsRefused) {
                 imported.add_source({"once", Role::kInput, {DType::kFloat32}, {}, iota({})});
               }),
               HasSubstr("one value for all microbatches"));
+  Plan longer = plan_spec(json, on("x=2"));
+  longer.origins.push_back(99);
+  EXPECT_THAT(error_of([&] { parse_plan(serialize_plan(longer)); }), HasSubstr("each tensor one origin"));
   for (const auto& [primitive, flag] :
        {std::pair("CumSum", "reverse"), {"CumSum", "exclusive"}, {"Sort", "descending"}}) {
     Graph graph = parse_spec(json);

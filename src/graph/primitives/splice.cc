@@ -72,7 +72,8 @@ std::vector<Signature> slice_signature(const NodeView& view) {
   const std::vector<Window> windows = windows_of(view);
   for (const Window& window : windows) {
     if (window.length == 0 && window.step != 0) continue;
-    const int64_t last = checked_add(window.from, checked_multiply(window.length - 1, window.step));
+    const int64_t steps = checked_add(window.length, -1);
+    const int64_t last = checked_add(window.from, checked_multiply(steps, window.step));
     if (window.step == 0 || window.step == INT64_MIN || window.length < 0 ||
         std::min(window.from, last) < 0 || std::max(window.from, last) >= extent) {
       fail("{} elements from {} in steps of {} do not lie within {}", window.length, window.from, window.step,
