@@ -123,6 +123,8 @@ TEST(PlanFile, WhatWouldFailOnlyInARunOrAReportIsRefused) {
   Plan longer = plan_spec(json, on("x=2"));
   longer.origins.push_back(99);
   EXPECT_THAT(error_of([&] { parse_plan(serialize_plan(longer)); }), HasSubstr("each tensor one origin"));
+  const Attributes least = {{"axis", int64_t{0}}, {"starts", Shape{0}}, {"lengths", Shape{INT64_MIN}}};
+  EXPECT_THAT(error_of([&] { longer.graph.add_node("Slice", {0}, least); }), HasSubstr("overflows"));
   for (const auto& [primitive, flag] :
        {std::pair("CumSum", "reverse"), {"CumSum", "exclusive"}, {"Sort", "descending"}}) {
     Graph graph = parse_spec(json);
