@@ -4,6 +4,8 @@ shardplan_layer(executor
           transport.cc verify.cc world.cc
   USES program
   PRIVATE glog::glog ZLIB::ZLIB ${CMAKE_DL_LIBS})
+# CHECK embeds its file's name. With the folder in it, each copy of the sources would miss in ccache.
+target_compile_options(shardplan_executor PRIVATE -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
 # Loaded only under mpirun, so nothing else links MPI.
 if(SHARDPLAN_MPI AND MPI_FOUND)
