@@ -1,5 +1,7 @@
 #include "reshard_command.h"
 
+#include <fmt/ranges.h>
+
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>

@@ -1,5 +1,7 @@
 #include "run_command.h"
 
+#include <fmt/ranges.h>
+
 #include "cli/arguments.h"
 #include "cli/output_files.h"
 #include "cli/planning.h"

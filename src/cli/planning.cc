@@ -1,5 +1,7 @@
 #include "cli/planning.h"
 
+#include <fmt/ranges.h>
+
 #include "cli/arguments.h"
 #include "cli/interrupt.h"
 #include "cli/output_files.h"

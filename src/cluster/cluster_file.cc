@@ -1,4 +1,6 @@
 // Clusters as JSON. docs/clusters.md describes the format.
+#include <fmt/ranges.h>
+
 #include <filesystem>
 #include <fstream>
 

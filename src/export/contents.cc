@@ -1,5 +1,7 @@
 #include "export/contents.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "common/fail.h"

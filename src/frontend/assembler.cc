@@ -1,5 +1,7 @@
 #include "frontend/assembler.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "shardplan/graph/external.h"

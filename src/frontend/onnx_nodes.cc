@@ -1,4 +1,6 @@
 // Flattens a model's nodes. The tensors inside a function or a subgraph get their node's output as a prefix.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "frontend/onnx_marks.h"

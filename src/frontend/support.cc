@@ -1,4 +1,6 @@
 // Finds all the nodes that cannot be imported, so that one message can list them.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "frontend/assembler.h"

@@ -1,5 +1,7 @@
 // The element-wise functions. A row of kFunctions is all there is to one: its name as an op, the dtypes that
 // it takes, its value and its derivative.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <functional>
 #include <numbers>

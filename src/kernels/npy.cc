@@ -1,5 +1,7 @@
 #include "shardplan/kernels/npy.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>

@@ -1,5 +1,7 @@
 #include "shardplan/layout/names.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
 #include <numeric>

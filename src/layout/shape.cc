@@ -1,5 +1,7 @@
 #include "shardplan/layout/shape.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "common/fail.h"

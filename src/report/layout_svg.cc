@@ -1,5 +1,6 @@
 // A grid of two dimensions with the holders of each block, and under it a bar for each dimension, to scale.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>

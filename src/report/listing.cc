@@ -1,5 +1,7 @@
 #include "report/listing.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "common/units.h"

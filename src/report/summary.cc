@@ -1,5 +1,7 @@
 #include "report/summary.h"
 
+#include <fmt/ranges.h>
+
 #include "common/table.h"
 #include "common/units.h"
 

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "random_layout.h"
 #include "shardplan/export/strategy_pins.h"

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <sstream>
 
 #include "finite_differences.h"

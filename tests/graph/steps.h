@@ -1,6 +1,8 @@
 // Models to train in tests, and ways to look at their steps.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include <random>
 
 #include "graphs.h"

@@ -1,4 +1,6 @@
 // A plan that is made for a target exports to it, and DTensor's placements say what they should.
+#include <fmt/ranges.h>
+
 #include <nlohmann/json.hpp>
 
 #include "graphs.h"

@@ -1,5 +1,7 @@
 // What the search makes of a training step. Most of these are only planned, at sizes where the choice
 // matters.
+#include <fmt/ranges.h>
+
 #include <regex>
 
 #include "graphs.h"

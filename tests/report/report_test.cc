@@ -1,4 +1,6 @@
 // What the pages are drawn from. tests/frameworks/report_test.py tests the pages themselves.
+#include <fmt/ranges.h>
+
 #include "graphs.h"
 #include "report/activity.h"
 #include "report/layer_groups.h"

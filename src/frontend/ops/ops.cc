@@ -1,5 +1,7 @@
 #include "frontend/ops/ops.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "shardplan/frontend/frontend.h"

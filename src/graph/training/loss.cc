@@ -1,5 +1,7 @@
 #include "graph/training/loss.h"
 
+#include <fmt/ranges.h>
+
 #include "graph/builder.h"
 
 namespace shardplan {
