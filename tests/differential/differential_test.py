@@ -25,7 +25,8 @@ def drawn():
 def test_every_op_is_drawn(drawn, examples):
     """frontend_test holds the schema to the op table."""
     known = json.loads((examples.parent / "docs/spec.schema.json").read_text())["$defs"]
-    assert set(DRAWS) == {*known["op"]["enum"], *known["sequence_op"]["enum"], "If", "Loop"}
+    marks = {"StopGradient", "Trainable"}  # They only steer training, and ONNX Runtime has neither.
+    assert set(DRAWS) | marks == {*known["op"]["enum"], *known["sequence_op"]["enum"], "If", "Loop"}
     for op, step in zip(DRAWS, drawn, strict=True):
         assert op in [node.op_type for node in step.nodes]
 
