@@ -43,6 +43,7 @@ inline TensorLayout random_layout(std::mt19937_64& random, const Mesh& mesh, con
     digits[dim].push_back({block_for(axis.count) + (pick(random, 0, 5) == 0 ? 1 : 0), axis});
   }
   std::vector<Split> dims;
+  dims.reserve(shape.size());
   for (size_t dim = 0; dim < shape.size(); ++dim) dims.emplace_back(shape[dim], digits[dim]);
   return {mesh, std::move(dims), std::move(pending)};
 }

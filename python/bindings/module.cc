@@ -23,7 +23,7 @@ void translate(nb::module_& module, const char* name, PyObject* base, const char
 }  // namespace
 
 nb::str str_of(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), text.size(), "backslashreplace"));
 }
 
 nb::str framed(std::string_view page) {

@@ -47,7 +47,8 @@ class HeaderReader final : public nlohmann::json_sax<nlohmann::json> {
       name_ = text;
       fields_.clear();
     } else if (depth_ == 2) {
-      if (!fields_.insert(field_ = text).second) fail("its header has \"{}\" twice in '{}'", field_, name_);
+      field_ = text;
+      if (!fields_.insert(field_).second) fail("its header has \"{}\" twice in '{}'", field_, name_);
     }
     return true;
   }

@@ -192,6 +192,7 @@ void Devices::compute(const Instruction& instruction, Timesheet* timesheet) {
     return store(instruction.outputs[0], std::move(shards));
   }
   std::vector<const Shards*> inputs;
+  inputs.reserve(instruction.inputs.size());
   for (const BufferId id : instruction.inputs) inputs.push_back(&buffers_[id]);
   std::vector<Shards> outputs =
       run_node({graph_, graph_.nodes()[compute.node]}, compute.sharding, inputs, *transport_, timesheet);

@@ -152,7 +152,7 @@ std::optional<std::string> verify(const Plan& plan, const Values& sources, const
   for (size_t i = 0; i < expected.size(); ++i) {
     const auto off = difference(*run.outputs[i], *expected[i]);
     if (!off) continue;
-    const std::string how = mismatch_of(plan.imported, i, *off);
+    std::string how = mismatch_of(plan.imported, i, *off);
     within(how, [&] { audit(plan, sources, run, world); });
     return how;
   }

@@ -106,6 +106,7 @@ Mesh::Mesh(std::vector<Axis> axes, std::vector<int64_t> ranks) {
 
 Mesh Mesh::of(const Arrangement& device_matrix, std::vector<int64_t> ranks) {
   std::vector<Axis> axes;
+  axes.reserve(device_matrix.rank());
   for (size_t i = 0; i < device_matrix.rank(); ++i) {
     axes.push_back({fmt::format("d{}", device_matrix.rank() - 1 - i), device_matrix[i]});
   }

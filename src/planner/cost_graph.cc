@@ -54,7 +54,8 @@ Peak peak_of(const std::vector<solver::Problem::Hold>& holds, const std::vector<
   Peak peak;
   int64_t live = 0;
   for (const auto& [time, change] : changes) {
-    if ((live += change) >= peak.bytes) peak = {live, time};
+    live += change;
+    if (live >= peak.bytes) peak = {live, time};
   }
   return peak;
 }

@@ -69,7 +69,8 @@ double Shortlist::search(int64_t limit, double cutoff) {
     if (answer.bytes <= room && !under) kept_.push_back(answer);
     (answer.bytes <= room ? under.emplace() : over) = std::move(answer);
     if (!under) {
-      if ((price *= kPriceStep) > kHighestPrice * unit) break;
+      price *= kPriceStep;
+      if (price > kHighestPrice * unit) break;
       continue;
     }
     if (settled || over.bytes <= room) break;

@@ -40,7 +40,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t mos
     changed = kMutate(changed, random);
   } while (shardplan::fuzz::one_in(4, random));
   if (changed.size() > most) return size;
-  std::memcpy(data, changed.data(), changed.size());
+  changed.copy(reinterpret_cast<char*>(data), changed.size());
   return changed.size();
 }
 

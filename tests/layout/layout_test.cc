@@ -13,6 +13,7 @@ TensorLayout layout(const char* text, const Shape& shape, const char* mesh) {
 
 std::vector<size_t> sizes(const TensorLayout& layout) {
   std::vector<size_t> all;
+  all.reserve(layout.mesh().size());
   for (int64_t rank = 0; rank < layout.mesh().size(); ++rank) all.push_back(elements_of(layout, rank).size());
   return all;
 }

@@ -144,7 +144,7 @@ void run(const std::vector<std::string>& arguments) {
   }
   const auto call = prepare(arguments[1], operands, std::span(arguments).subspan(2));
   save(call(), folder + "/result.npy");
-  for (int64_t calls = 0; std::cin >> calls;) std::cout << seconds_for(call, calls) << std::endl;
+  for (int64_t calls = 0; std::cin >> calls;) std::cout << seconds_for(call, calls) << '\n' << std::flush;
 }
 
 }  // namespace

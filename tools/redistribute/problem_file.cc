@@ -50,6 +50,7 @@ TensorLayout read_side(const Json& json, const Shape& shape) {
     fail("\"dims\" has {} entries, but the shape {} has {}", entries.size(), to_string(shape), shape.size());
   }
   std::vector<Split> dims;
+  dims.reserve(shape.size());
   for (size_t dim = 0; dim < shape.size(); ++dim)
     dims.push_back(Split::over(shape[dim], axes_in(entries[dim])));
   return {mesh, std::move(dims),

@@ -141,6 +141,7 @@ Tensors cast_gradient(const Pullback& pullback) {
 
 Signature broadcasting(const NodeView& view, DType result) {
   std::vector<Shape> shapes;
+  shapes.reserve(view.node.inputs.size());
   for (const TensorId input : view.node.inputs) shapes.push_back(view.graph[input].shape);
   const Shape shape = broadcast(shapes);
   Signature signature;

@@ -31,6 +31,7 @@ std::vector<kernels::Sweep> sweeps_of(const NodeView& view) {
   const Shape taps = spatial_list(view, "taps", 1), strides = spatial_list(view, "strides", 1),
               dilations = spatial_list(view, "dilations", 1), pads = spatial_list(view, "pads", -INT_MAX);
   std::vector<kernels::Sweep> sweeps;
+  sweeps.reserve(taps.size());
   for (size_t axis = 0; axis < taps.size(); ++axis)
     sweeps.push_back({taps[axis], strides[axis], dilations[axis], -pads[axis]});
   return sweeps;

@@ -240,6 +240,7 @@ class Tracer {
       return std::nullopt;
     }
     std::vector<int> arguments;
+    arguments.reserve(operands.size());
     for (size_t i = 0; i < operands.size(); ++i)
       arguments.push_back(trace(node.inputs[i], operands[i], true));
     return add_step(function, arguments, summed, term);

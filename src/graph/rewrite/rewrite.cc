@@ -76,6 +76,7 @@ class Rewriter {
     const Op& op = old_.ops()[region.op];
     copier_.enter(region.op, is_plain ? op.type : std::string(region.primitive), op.pass);
     std::vector<TensorId> inputs;
+    inputs.reserve(region.inputs.size());
     for (const ProductRegion::Input& input : region.inputs) {
       inputs.push_back(
           input.tensor >= 0
