@@ -19,8 +19,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ
 def command():
     """Runs the built `shardplan`, requires the exit status, and gives the process with its output as text."""
 
-    def run(*arguments, status=0, **options):
+    def run(*arguments, status=0, limits=(), **options):
         line = [BUILD / "shardplan", *map(str, arguments)]
+        if limits:
+            line = ["prlimit", *limits, *line]
         done = subprocess.run(line, capture_output=True, text=True, check=False, **options)
         assert done.returncode == status, done.stderr
         return done

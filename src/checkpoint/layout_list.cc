@@ -8,11 +8,6 @@ namespace {
 
 constexpr int kRecordVersion = 1;
 
-std::string text_of(const Json& json) {
-  if (!json.is_string()) fail("expected text, not {}", excerpt(json));
-  return json.get<std::string>();
-}
-
 int64_t size_from(const Json& json) {
   const auto size = whole_number(json);
   if (!size || *size < 0) fail("expected a size, not {}", excerpt(json));

@@ -12,7 +12,8 @@ Plan read_stored_plan(const std::string& file, const std::filesystem::path& outp
   require_separate("-o", output, file, "the plan");
   for (const Tensor& tensor : plan.imported.tensors()) {
     if (!tensor.external) continue;
-    require_separate("-o", output, std::filesystem::path(tensor.external->folder) / tensor.external->file, "the model's weights");
+    require_separate("-o", output, std::filesystem::path(tensor.external->folder) / tensor.external->file,
+                     "the model's weights");
   }
   return plan;
 }

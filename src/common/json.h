@@ -33,6 +33,11 @@ inline const Json& required(const Json& object, const char* key) {
   return object[key];
 }
 
+inline std::string text_of(const Json& json) {
+  if (!json.is_string()) fail("expected a string, not {}", excerpt(json));
+  return json.get<std::string>();
+}
+
 // 8, 8.0 and 8e0 are all the same.
 inline std::optional<int64_t> whole_number(const Json& json) {
   if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) return std::nullopt;

@@ -6,11 +6,6 @@ namespace {
 
 using namespace frontend;
 
-std::string text_of(const Json& json) {
-  if (!json.is_string()) fail("expected a string, not {}", excerpt(json));
-  return json.get<std::string>();
-}
-
 int64_t integer_of(const Json& json) {
   const auto number = whole_number(json);
   if (!number) fail("expected an integer, not {}", excerpt(json));

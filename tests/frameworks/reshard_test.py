@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import resource
 import subprocess
 
 import numpy as np
@@ -84,10 +83,7 @@ def test_a_plan_with_weights_inside_need_not_fit_in_memory(command, tmp_path):
     command("plan", tmp_path / "model.onnx", "--mesh", "tp=2", "--pin", "w=[-,tp]", "-o", plan)
     source = save(tmp_path / "whole", {"w": weights})
 
-    def limit_memory():
-        resource.setrlimit(resource.RLIMIT_DATA, (weights.nbytes, weights.nbytes))
-
-    command("reshard", source, tmp_path / "halves", "--to", plan, preexec_fn=limit_memory)
+    command("reshard", source, tmp_path / "halves", "--to", plan, limits=[f"--data={weights.nbytes}"])
     assert load_file(tmp_path / "halves/rank_1.safetensors")["w"].tobytes() == weights[:, 3072:].tobytes()
 
     with plan.open("r+b") as file:
@@ -115,11 +111,7 @@ def test_a_killed_run_leaves_no_shards_and_can_be_rerun(command, tmp_path):
     source, target = save(tmp_path / "whole", {"w": np.arange(100_000)}), tmp_path / "shards"
     arguments = ["reshard", source, target, "--to", write_list(tmp_path, 2, {"w": "[tp]"})]
 
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-    command(*arguments, status=-25, preexec_fn=limit_files)  # SIGXFSZ
+    command(*arguments, status=-25, limits=["--fsize=1000", "--core=0"])  # SIGXFSZ
     assert list(target.iterdir())
     assert not list(target.rglob("*.safetensors"))
     command(*arguments)
