@@ -9,7 +9,9 @@ target_compile_definitions(mpirun_test PRIVATE
 if(NOT TARGET shardplan_mpi)
   return()
 endif()
-set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1)
+# Open MPI leaks, from plug-ins that it has unloaded by the time that a sanitizer could name them.
+set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1
+  -x LSAN_OPTIONS=detect_leaks=0)
 list(JOIN mpirun " " mpirun_line)
 target_compile_definitions(mpirun_test PRIVATE SHARDPLAN_MPIRUN="${mpirun_line}")
 add_dependencies(world_test shardplan_mpi)
@@ -20,4 +22,5 @@ foreach(processes 2 3 4)
 endforeach()
 
 add_test(NAME mpirun.across_namespaces COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/across_namespaces $<TARGET_FILE:shardplan>)
-set_tests_properties(mpirun.across_namespaces PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 120)
+set_tests_properties(mpirun.across_namespaces PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 120
+  ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
