@@ -164,9 +164,12 @@ TensorId Builder::per_channel(TensorId values, TensorId x) {
 
 TensorId Builder::reduce(Merge merge, TensorId x, const Shape& axes, bool keepdims) {
   if (axes.empty()) return x;
-  // A device's share of a sum can overflow float16 although the whole does not.
-  if (dtype(x) == DType::kFloat16 && merge < Merge::kMax)
-    return cast(reduce(merge, widened(x), axes, keepdims), DType::kFloat16);
+  // A device's share can leave the dtype's range although the whole does not.
+  const DType own = dtype(x);
+  const DType wide = merge == Merge::kProduct && is_float(own)        ? DType::kFloat64
+                     : merge == Merge::kSum && own == DType::kFloat16 ? DType::kFloat32
+                                                                      : own;
+  if (wide != own) return cast(reduce(merge, cast(x, wide), axes, keepdims), own);
   return node("Reduce", {x},
               {{"merge", std::string(name_of(merge))}, {"axes", axes}, {"keepdims", int64_t{keepdims}}});
 }

@@ -3,6 +3,7 @@
 #include "shardplan/kernels/window.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "common/floor_div.h"
@@ -160,7 +161,8 @@ void for_each_block(const Array& in, std::span<const Sweep> sweeps, const std::v
 
 void multiply_columns(const Array& in, const Array& weights, std::span<const Sweep> sweeps, bool transposed,
                       Array& out) {
-  if (in.size() == 0 || out.size() == 0) return fill_identity(Merge::kSum, out);
+  // An image that is all padding is multiplied like any other, since a weight may not be finite.
+  if (weights.size() == 0 || out.size() == 0) return fill_identity(Merge::kSum, out);
   enum Label : int64_t { kGroup, kIn, kOut, kTap, kPosition };
   const int64_t groups = (transposed ? out : in).shape()[1] / weights.shape()[1];
   const int64_t taps = tap_count(sweeps), inputs = in.shape()[1] / groups, outputs = out.shape()[1] / groups;
@@ -193,6 +195,42 @@ void reduce_columns(Merge merge, const Array& in, std::span<const Sweep> sweeps,
   });
 }
 
+bool is_finite(const Array& array) {
+  // Each element minus itself is 0, or else NaN.
+  Array gaps(array.dtype(), array.shape()), total(array.dtype(), Shape(array.shape().size(), 1));
+  apply(*find_function("Sub"), std::array{&array, &array}, gaps);
+  reduce(Merge::kSum, gaps, total);
+  return total.to_doubles()[0] == 0;
+}
+
+// A transposed convolution that multiplies first, and then moves each tap's products into place. It is slower
+// than unfolding, but no weight meets the zeros that stand for what its tap does not reach.
+void spread_products(const Array& in, const Array& weights, std::span<const Sweep> sweeps, Array& out) {
+  const DType dtype = compute_dtype(out.dtype());
+  const int64_t taps = tap_count(sweeps), pairs = weights.size() / taps;
+  const Array wide = viewed_as(in, dtype);
+  Array by_tap(dtype, {taps, pairs});
+  transpose(viewed_as(weights, dtype).view({pairs, taps}), Shape{1, 0}, by_tap);
+  Shape one_tap(weights.shape().size(), 1), products_shape = in.shape();
+  std::copy_n(weights.shape().begin(), 2, one_tap.begin());
+  products_shape[1] = out.shape()[1];
+  Array products(dtype, products_shape), placed(dtype, out.shape()), total(dtype, out.shape());
+  fill_identity(Merge::kSum, total);
+  const std::vector<Sweep> in_place(sweeps.size());
+  std::vector<Sweep> moves = in_place;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    int64_t rest = tap;
+    for (size_t axis = sweeps.size(); axis-- > 0; rest /= sweeps[axis].taps) {
+      const Sweep& sweep = sweeps[axis];
+      moves[axis] = {.stride = sweep.stride, .shift = sweep.shift + rest % sweep.taps * sweep.dilation};
+    }
+    multiply_columns(wide, by_tap.view(one_tap, tap * pairs), in_place, true, products);
+    reduce_columns(Merge::kSum, products, moves, true, placed);
+    merge_into(Merge::kSum, dtype, placed.bytes(), total.bytes(), total.size());
+  }
+  cast(total, out);
+}
+
 // One plane of `in`, which holds its own positions.
 Array numbered_plane(const Array& in) {
   Array plane(DType::kInt64, {position_count(in)});
@@ -218,11 +256,12 @@ void convolve(const Array& in, const Array& weights, std::span<const Sweep> swee
 }
 
 void convolve_transposed(const Array& in, const Array& weights, std::span<const Sweep> sweeps, Array& out) {
+  if (!is_finite(weights)) return spread_products(in, weights, sweeps, out);
   multiply_columns(in, weights, sweeps, true, out);
 }
 
 void convolve_gradient(const Array& in, const Array& gradient, std::span<const Sweep> sweeps, Array& out) {
-  if (in.size() == 0 || gradient.size() == 0) return fill_identity(Merge::kSum, out);
+  if (out.size() == 0 || gradient.size() == 0) return fill_identity(Merge::kSum, out);
   enum Label : int64_t { kGroup, kOut, kRead, kPosition };
   const int64_t groups = in.shape()[1] / out.shape()[1];
   const int64_t outputs = out.shape()[0] / groups, reads = out.size() / out.shape()[0];

@@ -154,6 +154,34 @@ TEST(Values, PartialSumsDoNotOverflowFloat16) {
                  {array({1}, {0}, DType::kFloat16)});
 }
 
+TEST(Values, PartialProductsDoNotUnderflowOrOverflow) {
+  for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
+    expect_outputs(spec(fmt::format("a:{}:4", name_of(dtype)), {node("ReduceProd", "a", "y")}),
+                   on("x=2", {{"a", "[x]"}}),
+                   {{"a", array({4}, {0x1p-100, 0x1p-100, 0x1p100, 0x3p100}, dtype)}},
+                   {array({1}, {3}, dtype)});
+  }
+}
+
+TEST(Values, AnInfiniteWeightSpoilsTheSameOutputsUnderAnySplit) {
+  const Value input = array({1, 1, 2}, {1, 2}), weights = array({1, 1, 2}, {INFINITY, 3});
+  for (const char* mesh : {"x=1", "x=2", "x=3", "x=6"}) {
+    // Only the outputs that its tap reaches.
+    expect_outputs(
+        spec("a:1,1,2 w:1,1,2",
+             {node(
+                 "ConvTranspose", "a w", "y",
+                 R"("attrs": {"strides": [3], "output_padding": [1]}, "strategy": ["[-,-,x]", "[-,-,-]"])")}),
+        on(mesh), {{"a", input}, {"w", weights}}, {array({1, 1, 6}, {INFINITY, 3, 0, INFINITY, 6, 0})});
+    // Padding is zeros, also on a device that has nothing else.
+    expect_outputs(
+        spec("a:1,1,2 w:1,1,2",
+             {node("Conv", "a w", "y", R"("attrs": {"pads": [0, 5]}, "strategy": ["[-,-,x]", "[-,-,-]"])")}),
+        on(mesh), {{"a", input}, {"w", weights}},
+        {array({1, 1, 6}, {INFINITY, INFINITY, NAN, NAN, NAN, NAN})});
+  }
+}
+
 TEST(Values, APendingSumIsNotScaledByInfinity) {
   expect_outputs(
       spec("a:2 b:", {node("ReduceSum", "a", "s", R"("attrs": {"keepdims": 0}, "strategy": [[2]])"),

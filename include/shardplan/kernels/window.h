@@ -16,7 +16,7 @@ struct Sweep {
 
 // Each output position is a window on the input. Taps outside the input count for nothing.
 void pool(Merge merge, const Array& in, std::span<const Sweep> sweeps, Array& out);
-// The same, with weights [output channels, input channels of one group, taps...].
+// The same, with weights [output channels, input channels of one group, taps...] and zeros outside the input.
 void convolve(const Array& in, const Array& weights, std::span<const Sweep> sweeps, Array& out);
 // Each input position is a window on the output. Weights are [input channels, output channels of one group,
 // taps...].
