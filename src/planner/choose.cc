@@ -20,7 +20,10 @@ namespace {
 constexpr double kLeastExposure = 0.03;
 constexpr int kMostRounds = 6;
 constexpr double kHiddenEnough = 1.03;
+constexpr double kAsGood = 1.003;
 constexpr double kWorthUnfolding = 0.995;
+// The unfolded search seldom finds a better plan, and its bound rises little after the first sweeps.
+constexpr double kPatienceUnfolded = 0.1;
 
 // One axis, and the ways to have two whose minor axis lies within a node or is made of a few whole nodes.
 // Within one node their order makes no difference. The likeliest come first.
@@ -88,7 +91,7 @@ class Contest {
       own.scout(brief_.catalog_for(meshes[index], brief_.first_variant), brief_.first_variant);
     });
     std::vector<Lead> leads = std::exchange(leads_, {});
-    std::ranges::stable_sort(leads, {}, [](const Lead& lead) { return lead.trial.ideal; });
+    std::ranges::stable_sort(leads, {}, [](const Lead& lead) { return lead.trial.ideal(); });
     in_pairs(leads.size(), [&](Contest& own, size_t index) {
       own.leads_.push_back(std::move(leads[index]));
       own.follow_leads();
@@ -103,6 +106,7 @@ class Contest {
     const Outcome& folded = best_->outcome;
     Task task = brief_.task_for(*catalog_, best_->variant, recipe_, best_->exposure);
     task.folds = false;
+    task.patience = kPatienceUnfolded;
     task.must_fit = true;
     task.seconds_to_beat = kWorthUnfolding * folded.estimate;
     Proof proof;
@@ -123,9 +127,18 @@ class Contest {
  private:
   // What one search came to, if a plan fits.
   struct Trial {
-    double ideal;  // The stream and two levels of links, all busy throughout, could do no better.
+    double exposure;
+    double estimate;
+    double unhidden;
     bool is_hidden;
     bool has_room;
+
+    // The stream and two levels of links, all busy throughout, could do no better.
+    double ideal() const { return estimate / (1 + 2 * exposure); }
+    // A plan that is also the best at another exposure is the best at all those between.
+    bool serves_as(const Trial& other) const {
+      return unhidden + (estimate - unhidden) * other.exposure / exposure <= kAsGood * other.estimate;
+    }
   };
 
   // A first search whose collectives the timeline could not hide.
@@ -192,7 +205,7 @@ class Contest {
 
   bool is_worth_balancing(const Trial& trial) const {
     return may_hide() && !brief_.must_fit && !brief_.deadline.has_passed() &&
-           kHiddenEnough * trial.ideal < best_seconds_;
+           kHiddenEnough * trial.ideal() < best_seconds_;
   }
 
   // Recomputes more and more, until there is memory to spare or a lead.
@@ -216,12 +229,14 @@ class Contest {
   }
 
   void balance(const Lead& lead) {
-    std::optional<Trial> trial = lead.trial;
-    double too_low = kLeastExposure, too_high = 1;
-    for (int round = 1; round < kMostRounds && trial && is_worth_balancing(*trial); ++round) {
-      const double exposure = round == 1 ? 1 : (too_low + too_high) / 2;
+    std::optional<Trial> trial = lead.trial, too_high;
+    Trial too_low = lead.trial;
+    for (int round = 1; round < kMostRounds && is_worth_balancing(*trial); ++round) {
+      const double exposure = too_high ? (too_low.exposure + too_high->exposure) / 2 : 1;
       trial = search(lead.catalog, lead.variant, exposure, std::nullopt);
-      if (trial && round > 1) (trial->is_hidden ? too_high : too_low) = exposure;
+      if (!trial) return;
+      (!too_high ? too_high.emplace() : trial->is_hidden ? *too_high : too_low) = *trial;
+      if (too_low.serves_as(*too_high)) return;
     }
   }
 
@@ -235,7 +250,9 @@ class Contest {
     if (is_last) none_fits_ &= outcome && outcome->proven_not_to_fit;
     if (!outcome) return std::nullopt;
     const bool fits = outcome->fits;
-    const Trial trial = {.ideal = outcome->estimate / (1 + 2 * exposure),
+    const Trial trial = {.exposure = exposure,
+                         .estimate = outcome->estimate,
+                         .unhidden = outcome->unhidden,
                          .is_hidden = outcome->forecast.seconds <= kHiddenEnough * outcome->unhidden,
                          .has_room = !outcome->is_cramped || brief_.options.search != Search::kAuto};
     offer({*std::move(outcome), variant, recipe_, exposure}, catalog);

@@ -39,13 +39,15 @@ struct Task {
   bool must_fit = false;
   // Equal layers are split alike.
   bool folds = true;
+  // Scales that of each solve.
+  double patience = 1;
 
   // A bound that shows that, in picoseconds.
   double cutoff() const { return seconds_to_beat ? *seconds_to_beat * 1e12 * (1 - kSolverGap) : 0x1p100; }
   CostGraph costs(const Flow& flow, bool with_memory) const {
     return {catalog, pins, flow, {with_memory, exposure, folds}};
   }
-  solver::Solution solve(const solver::Problem& problem, double patience = 1,
+  solver::Solution solve(const solver::Problem& problem, double own_patience = 1,
                          std::optional<solver::Total> cutoff = std::nullopt) const;
   Outcome realize(const Flow& flow, const CostGraph& costs, const std::vector<int>& choice) const;
 };
