@@ -40,17 +40,6 @@ void require_few_nodes(int64_t count) {
     fail("it has over {} nodes once functions are inlined and loops unrolled", kMostNodes);
 }
 
-Value fold(const Graph& graph, TensorId constant) {
-  constexpr int64_t kMostBytes = 1 << 30;
-  int64_t bytes = 0;
-  for (const TensorId id : graph.needed_for({&constant, 1})) {
-    if (!graph[id].value) bytes += element_count(graph[id].shape) * graph[id].element.bytes();
-    if (bytes > kMostBytes)
-      fail("{} is needed on import, but takes over 1 GiB to work out", graph.describe(constant));
-  }
-  return evaluate(graph, {&constant, 1}).front();
-}
-
 void Assembler::learn_dims(const std::string& tensor, const std::vector<WrittenDim>& shape) {
   const Shape* given = options_.shape_of(tensor);
   const bool has_value = given != nullptr && given->size() == shape.size();
@@ -62,17 +51,17 @@ void Assembler::learn_dims(const std::string& tensor, const std::vector<WrittenD
   }
 }
 
-int64_t Assembler::size_of_dim(const std::string& name) const {
+int64_t Assembler::size_of_dim(const std::string& name) {
+  named_dims_.insert(name);
   if (const auto found = dims_.find(name); found != dims_.end()) return found->second;
   std::set<std::string> missing = named_dims_;
-  missing.insert(name);
   std::erase_if(missing, [&](const std::string& other) { return dims_.contains(other); });
   if (missing.size() == 1) fail("dimension '{0}' has no size; give it one with --dim {0}=SIZE", name);
   fail("dimensions '{}' have no size; give them sizes with --dim {}=SIZE", fmt::join(missing, "', '"),
        fmt::join(missing, "=SIZE --dim "));
 }
 
-Shape Assembler::bind(const std::string& tensor, const std::vector<WrittenDim>& shape) const {
+Shape Assembler::bind(const std::string& tensor, const std::vector<WrittenDim>& shape) {
   Shape sizes;
   for (const WrittenDim& dim : shape) {
     if (const auto* size = std::get_if<int64_t>(&dim)) {
@@ -182,28 +171,44 @@ void Assembler::add_any(const WrittenOp& written) {
   define(written.outputs[0], copies_sequence ? binding_of(written.inputs[0]) : sequence_op(written));
 }
 
+// Its value is built into the graph from now on, so it can neither be trained nor be given another.
+void Assembler::fix_source(TensorId id, std::string_view operand) {
+  const Tensor& source = graph_[id];
+  Value value = source.value;
+  if (source.role != Role::kConstant && options_.shape_of(source.name) != nullptr) {
+    value = options_.value_of(source.name);
+  } else if (source.external) {
+    value = within(fmt::format("'{}' fixes a shape", operand), [&] { return read_external(source); });
+  }
+  if (!value) {
+    fail("'{}' fixes a shape, but depends on the value of '{}'; make it a constant, or give it with --input",
+         operand, source.name);
+  }
+  graph_.fix(id, std::move(value));
+}
+
 Value Assembler::constant_value(const std::string& name, std::string_view operand) {
-  constexpr int64_t kMostElements = 1 << 16;
+  constexpr int64_t kMostElements = 1 << 16, kMostBytes = 1 << 30, kFewElements = 64;
   const TensorId id = id_of(name);
   if (element_count(graph_[id].shape) > kMostElements)
     fail("'{}' may have at most {} elements, but is {}", operand, kMostElements, type_of(graph_[id]));
-  if (graph_[id].value && options_.shape_of(name) == nullptr) return graph_[id].value;
-  for (const TensorId needed : graph_.needed_for({&id, 1})) {
-    const Tensor& source = graph_[needed];
-    if (source.role == Role::kComputed) continue;
-    if (source.role != Role::kConstant && options_.shape_of(source.name) != nullptr)
-      graph_.fix(needed, options_.value_of(source.name));
-    if (source.external) {
-      graph_.fix(needed,
-                 within(fmt::format("'{}' fixes a shape", operand), [&] { return read_external(source); }));
-    }
-    if (!source.value) {
-      fail(
-          "'{}' fixes a shape, but depends on the value of '{}'; make it a constant, or give it with --input",
-          operand, source.name);
+  // Small values are kept, since each offset or counter tends to be worked out from the one before.
+  Tensors wanted = {id};
+  int64_t bytes = 0;
+  for (const TensorId needed : graph_.needed_for({&id, 1}, folded_)) {
+    const Tensor& tensor = graph_[needed];
+    if (tensor.role != Role::kComputed) {
+      fix_source(needed, operand);
+    } else if (!folded_.contains(needed)) {
+      if (element_count(tensor.shape) <= kFewElements) wanted.push_back(needed);
+      bytes += element_count(tensor.shape) * tensor.element.bytes();
+      if (bytes > kMostBytes)
+        fail("{} is needed on import, but takes over 1 GiB to work out", graph_.describe(id));
     }
   }
-  return fold(graph_, id);
+  const std::vector<Value> values = evaluate(graph_, wanted, folded_);
+  for (size_t i = 1; i < wanted.size(); ++i) folded_[wanted[i]] = values[i];
+  return values.front();
 }
 
 void Assembler::add_inputs(const WrittenOp& written, const OpDefinition& definition, OpCall& call) {
@@ -253,6 +258,9 @@ Graph Assembler::finish(const std::vector<std::string>& outputs) {
   within("outputs", [&] {
     for (const std::string& name : outputs) graph_.add_output(id_of(name));
   });
+  for (const auto& [name, size] : options_.dims) {
+    if (!named_dims_.contains(name)) graph_.unused_dims.push_back(name);
+  }
   return std::move(graph_);
 }
 

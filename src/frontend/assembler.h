@@ -50,8 +50,8 @@ class Assembler {
   // Takes the sizes of named dimensions from the value given for a tensor, if there is one.
   void learn_dims(const std::string& tensor, const std::vector<WrittenDim>& shape);
   bool has_dim(const std::string& name) const { return dims_.contains(name); }
-  int64_t size_of_dim(const std::string& name) const;
-  Shape bind(const std::string& tensor, const std::vector<WrittenDim>& shape) const;
+  int64_t size_of_dim(const std::string& name);
+  Shape bind(const std::string& tensor, const std::vector<WrittenDim>& shape);
 
   void add_source(Tensor tensor);
   // The ops may come in any order.
@@ -63,6 +63,7 @@ class Assembler {
   TensorId id_of(const std::string& name) const;
   // Returns what it bound the name to. A tensor that came before `first_new` gets a copy to bear the name.
   Binding define(const std::string& name, Binding value, TensorId first_new = INT_MAX);
+  void fix_source(TensorId id, std::string_view operand);
   Value constant_value(const std::string& name, std::string_view operand);
   int64_t constant_integer(const std::string& name, std::string_view operand);
 
@@ -79,15 +80,15 @@ class Assembler {
   std::set<std::string> named_dims_;
   int64_t opset_;
   Graph graph_;
+  Values folded_;
   std::unordered_map<std::string, Binding> bindings_;
   // For each loop that is being unrolled, the names that its present pass has defined.
   std::vector<std::vector<std::string>> loop_names_;
   int64_t passes_ = 0;
 };
 
-// These throw Error past the limits on what is imported.
+// Throws Error past the limit on what is imported.
 void require_few_nodes(int64_t count);
-Value fold(const Graph& graph, TensorId constant);
 
 bool is_sequence_op(std::string_view type);
 

@@ -8,17 +8,6 @@ namespace {
 // In all the loops of a model together.
 constexpr int64_t kMostPasses = 1 << 16;
 
-// Replaces a counter by its value, which would otherwise take longer to find with each pass.
-Binding settled(Builder builder, const Binding& carried) {
-  const auto* id = std::get_if<TensorId>(&carried);
-  if (id == nullptr || is_float(builder.dtype(*id)) || element_count(builder.shape(*id)) != 1) return carried;
-  for (const TensorId needed : builder.graph.needed_for({id, 1})) {
-    const Role role = builder.graph[needed].role;
-    if (role == Role::kInput || role == Role::kParameter) return carried;
-  }
-  return builder.constant(fold(builder.graph, *id));
-}
-
 }  // namespace
 
 int64_t Assembler::constant_integer(const std::string& name, std::string_view operand) {
@@ -68,8 +57,7 @@ void Assembler::add_loop(const WrittenOp& written) {
     for (size_t i = 0; i < carried.size(); ++i) define(body.inputs[i + 2], carried[i]);
     add_ops(body.ops);
     goes_on = !has_condition || constant_integer(body.outputs[0], "cond") != 0;
-    for (size_t i = 0; i < carried.size(); ++i)
-      carried[i] = settled(builder, binding_of(body.outputs[i + 1]));
+    for (size_t i = 0; i < carried.size(); ++i) carried[i] = binding_of(body.outputs[i + 1]);
     for (size_t i = 0; i < stacked.size(); ++i)
       stacked[i].push_back(id_of(body.outputs[carried.size() + i + 1]));
     for (const std::string& name : loop_names_.back()) bindings_.erase(name);

@@ -87,7 +87,7 @@ std::vector<WrittenDim> written_shape(const onnx::ValueInfoProto& info) {
   return shape;
 }
 
-Tensor input(const onnx::ValueInfoProto& info, const Assembler& assembler, const LoadOptions& options) {
+Tensor input(const onnx::ValueInfoProto& info, Assembler& assembler, const LoadOptions& options) {
   if (!info.type().has_tensor_type()) fail("only tensors are supported, not sequences, maps or optionals");
   const auto& type = info.type().tensor_type();
   Tensor tensor{info.name(),

@@ -97,7 +97,7 @@ Value literal(const Json& json) {
   return value;
 }
 
-Attributes::Value attribute_value(const Json& json, const Assembler& assembler) {
+Attributes::Value attribute_value(const Json& json, Assembler& assembler) {
   if (json.is_boolean()) return int64_t{json.get<bool>()};
   if (json.is_number_float()) return json.get<double>();
   if (json.is_number()) return integer_of(json);
@@ -130,7 +130,7 @@ StrategyEntry strategy_entry(const Json& json) {
   return counts;
 }
 
-WrittenOp written_op(const Json& json, size_t index, const Assembler& assembler) {
+WrittenOp written_op(const Json& json, size_t index, Assembler& assembler) {
   const auto name_of_operand = [](const Json& name) { return name.is_null() ? "" : text_of(name); };
   WrittenOp op;
   within(fmt::format("node number {}", index + 1), [&] {

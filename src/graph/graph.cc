@@ -140,12 +140,12 @@ std::string Graph::describe(TensorId id) const {
                              : fmt::format("a value inside '{}'", ops_[nodes_[tensor.producer].op].name);
 }
 
-std::set<TensorId> Graph::needed_for(std::span<const TensorId> wanted) const {
+std::set<TensorId> Graph::needed_for(std::span<const TensorId> wanted, const Values& known) const {
   std::set<TensorId> needed;
   for (std::vector<TensorId> open(wanted.begin(), wanted.end()); !open.empty();) {
     const TensorId id = open.back();
     open.pop_back();
-    if (!needed.insert(id).second || tensors_[id].producer < 0) continue;
+    if (!needed.insert(id).second || tensors_[id].producer < 0 || known.contains(id)) continue;
     const Node& node = nodes_[tensors_[id].producer];
     open.insert(open.end(), node.inputs.begin(), node.inputs.end());
     open.insert(open.end(), node.outputs.begin(), node.outputs.end());

@@ -142,6 +142,24 @@ TEST(OnnxImport, OneListNamesEveryNodeThatCannotBeImported) {
                     HasSubstr("Tile ('repeats' fixes a shape, but depends on the data in 'x'")));
 }
 
+TEST(OnnxImport, ADefaultThatFixedAShapeCannotBeReplacedLater) {
+  for (const char* repeats : {"n", "copy"}) {
+    const auto model = model_of(fmt::format(R"(input {{name: 'n' type {{tensor_type {{elem_type: 7}}}}}}
+        initializer {{name: 'n' data_type: 7 dims: 1 int64_data: 2}}
+        node {{op_type: 'Abs' input: 'n' output: 'copy'}} node {{op_type: 'Tile' input: ['x', '{}'] output: 'y'}})",
+                                            repeats));
+    const std::string bytes = model.SerializeAsString();
+    const Graph graph = parse_onnx(bytes, ".");
+    EXPECT_EQ(graph[graph.outputs()[0]].shape, Shape{4});
+    EXPECT_THAT(error_of([&] {
+                  gather_sources(graph, {{"n", integers({1}, {3})}});
+                }),
+                HasSubstr("'n' is a constant of this graph"));
+    const Graph given = parse_onnx(bytes, ".", {.values = {{"n", integers({1}, {3})}}});
+    EXPECT_EQ(given[given.outputs()[0]].shape, Shape{6});
+  }
+}
+
 TEST(OnnxImport, AllMissingDimensionsAreNamedAtOnce) {
   const auto model = model_of("node {op_type: 'Relu' input: 'x' output: 'y'}", "",
                               "dim {dim_param: 'batch'} dim {dim_param: 'time'}");

@@ -4,10 +4,6 @@
 
 namespace shardplan {
 
-using Value = std::shared_ptr<const Array>;
-// Values by tensor id.
-using Values = std::map<TensorId, Value>;
-
 // Runs one node unsharded.
 std::vector<Value> evaluate_node(const Graph& graph, const Node& node, const std::vector<Value>& inputs);
 

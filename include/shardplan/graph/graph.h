@@ -10,6 +10,10 @@ namespace shardplan {
 using TensorId = int;
 struct Primitive;
 
+using Value = std::shared_ptr<const Array>;
+// Values by tensor id.
+using Values = std::map<TensorId, Value>;
+
 enum class Role : uint8_t {
   kInput,
   kParameter,
@@ -125,14 +129,16 @@ class Graph {
   std::optional<TensorId> find(std::string_view name) const;
   // Its name in quotes, or else where it comes from.
   std::string describe(TensorId tensor) const;
-  // These tensors, and all that it takes to compute them.
-  std::set<TensorId> needed_for(std::span<const TensorId> wanted) const;
+  // These tensors, and all that it takes to compute those whose values are not known.
+  std::set<TensorId> needed_for(std::span<const TensorId> wanted, const Values& known = {}) const;
 
   // What a spec says about sharding.
   std::string mesh;
   std::vector<Pin> pins;
   // The file that it was read from, for messages.
   std::string origin;
+  // The dimensions that were given a size when it was read, but that it does not have.
+  std::vector<std::string> unused_dims;
   // A step runs all but its update so many times, each on inputs of its own.
   int64_t microbatches = 1;
 
