@@ -1,6 +1,7 @@
 #include "graph/builder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "shardplan/graph/equation.h"
@@ -21,6 +22,33 @@ Labels distinct(const Labels& labels, const Test& test) {
     if (test(label) && !contains(kept, label)) kept.push_back(label);
   }
   return kept;
+}
+
+// Each label's size, and the first operand to have it.
+using LabelSizes = std::map<int64_t, std::pair<int64_t, TensorId>>;
+
+// The two operands, from `first` on, whose product is the smallest. Of very many, it tries the first few.
+std::pair<size_t, size_t> cheapest_pair(const std::vector<Labels>& labels, size_t first, const Labels& result,
+                                        const LabelSizes& sizes) {
+  constexpr size_t kMostTried = 16;
+  std::map<int64_t, int> holders;
+  for (const Labels& own : std::span(labels).subspan(first)) {
+    for (const int64_t label : distinct(own, [](int64_t) { return true; })) ++holders[label];
+  }
+  std::pair best(first, first + 1);
+  double least = INFINITY;
+  for (size_t b = first + 1; b < std::min(labels.size(), first + kMostTried); ++b) {
+    for (size_t a = first; a < b; ++a) {
+      double size = 1;
+      for (const auto& [label, count] : holders) {
+        const int own = int{contains(labels[a], label)} + int{contains(labels[b], label)};
+        if (own > 0 && (own < count || contains(result, label)))
+          size *= static_cast<double>(sizes.at(label).first);
+      }
+      if (size < least) std::tie(least, best) = std::pair(size, std::pair(a, b));
+    }
+  }
+  return best;
 }
 
 }  // namespace
@@ -208,8 +236,7 @@ TensorId Builder::relabel(TensorId x, Labels labels, const Labels& wanted) {
 }
 
 TensorId Builder::einsum(Tensors operands, std::vector<Labels> labels, const Labels& result) {
-  // Each label's size, and the first operand to have it.
-  std::map<int64_t, std::pair<int64_t, TensorId>> sizes;
+  LabelSizes sizes;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Shape own = shape(operands[i]);
     for (size_t dim = 0; dim < own.size(); ++dim) {
@@ -230,7 +257,7 @@ TensorId Builder::einsum(Tensors operands, std::vector<Labels> labels, const Lab
     operands[i] = reshape(operands[i], own);
   }
 
-  // Left to right, each product taking the place of its right operand.
+  // Each pair moves to the front, and its product takes the place of the right one.
   const auto needed_beside = [&](size_t first, size_t self) {
     return [&, first, self](int64_t label) {
       for (size_t i = first; i < labels.size(); ++i) {
@@ -241,6 +268,11 @@ TensorId Builder::einsum(Tensors operands, std::vector<Labels> labels, const Lab
   };
   for (size_t right = 1; right < operands.size(); ++right) {
     const size_t left = right - 1;
+    const auto [a, b] = cheapest_pair(labels, left, result, sizes);
+    for (const auto& [from, to] : {std::pair(a, left), std::pair(b, right)}) {
+      std::swap(operands[from], operands[to]);
+      std::swap(labels[from], labels[to]);
+    }
     for (const size_t side : {left, right}) {
       const Labels wanted = distinct(labels[side], needed_beside(left, side));
       operands[side] = relabel(operands[side], labels[side], wanted);

@@ -24,6 +24,50 @@ TEST(Ops, PadContinuesPastTheFarEdgeAndCropsFirst) {
               HasSubstr("crop more"));
 }
 
+TEST(Ops, BatchNormalizationRoundsOnlyItsResult) {
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
+    const auto of = [&](const Shape& shape, const Numbers& values) { return array(shape, values, dtype); };
+    // In 16 bits, the first channel's x * scale would lose its last digits, and the second's overflow.
+    expect_outputs(one("BatchNormalization",
+                       fmt::format("x:{0}:2,2 s:{0}:2 b:{0}:2 m:{0}:2 v:{0}:2", name_of(dtype)).c_str(),
+                       "x s b m v", R"("epsilon": 0)"),
+                   on("x=2"),
+                   {{"x", of({2, 2}, {201, 1024, 199, 1024})},
+                    {"s", of({2}, {25, 128})},
+                    {"b", of({2}, {0, 1})},
+                    {"m", of({2}, {200, 1024})},
+                    {"v", of({2}, {1, 1})}},
+                   {of({2, 2}, {25, 1, -25, 1})});
+  }
+}
+
+TEST(Ops, TheStepsOfAnOpDoNotOverflowFloat16) {
+  const auto half = [](const Shape& shape, const Numbers& values) {
+    return array(shape, values, DType::kFloat16);
+  };
+  const NamedValues given = {
+      {"a", half({1, 2}, {49152, 49152})}, {"b", half({1, 2}, {2, 2})}, {"c", half({1, 2}, {0.125, 0.125})}};
+  const auto expect = [&](const char* op, const char* names, const char* attrs, const Value& result) {
+    expect_outputs(one(op, "a:float16:1,2 b:float16:1,2 c:float16:1,2", names, attrs), on("x=2"), given,
+                   {result});
+  };
+  expect("Gemm", "a b", R"("alpha": 0.125, "transB": 1)", half({1, 1}, {24576}));
+  expect("Einsum", "a b c", R"("equation": "ij,ij,ij->i")", half({1}, {24576}));
+  expect("Einsum", "a c", R"("equation": "ij,ik->k")", half({2}, {12288, 12288}));
+  expect_outputs(one("Sum", "a:float16:2 b:float16:2", "a a b", ""), on("x=2"),
+                 {{"a", half({2}, {49152, 1})}, {"b", half({2}, {-49152, 1})}}, {half({2}, {49152, 3})});
+}
+
+TEST(Ops, EinsumTakesItsSmallestProductFirst) {
+  const std::string json =
+      one("Einsum", "a:3,2 b:3,2 c:3,3 d:2", "a b c d", R"("equation": "ik,jl,ij,l->k")");
+  const Graph chain = parse_spec(json);
+  for (const Tensor& tensor : chain.tensors()) EXPECT_LE(element_count(tensor.shape), 9);
+  expect_outputs(json, on("x=2"),
+                 {{"a", iota({3, 2})}, {"b", iota({3, 2})}, {"c", iota({3, 3})}, {"d", iota({2})}},
+                 {array({2}, {348, 468})});
+}
+
 TEST(Ops, TheLastOfEqualScatterIndicesWinsUnderAnySplit) {
   expect_outputs(
       one("ScatterND", "a:5 i:int64:4,1 u:4", "a i u", ""), on("x=2,y=2"),

@@ -12,6 +12,10 @@ TensorId fold(OpCall& op, const std::string& function, const Tensors& operands) 
   return result;
 }
 
+Tensors sum_of_inputs(OpCall& op) {
+  return {op.with_room(op.inputs.size() > 2, [&](const Tensors& terms) { return fold(op, "Add", terms); })};
+}
+
 Tensors mean(OpCall& op) {
   const DType dtype = op.dtype(op.float_input());
   Tensors wide;
@@ -143,7 +147,7 @@ OpDefinitions elementwise_ops() {
   OpDefinitions ops = {
       {"Max", 1, kAnyNumber, {}, {}, [](OpCall& op) -> Tensors { return {fold(op, "Max", op.inputs)}; }},
       {"Min", 1, kAnyNumber, {}, {}, [](OpCall& op) -> Tensors { return {fold(op, "Min", op.inputs)}; }},
-      {"Sum", 1, kAnyNumber, {}, {}, [](OpCall& op) -> Tensors { return {fold(op, "Add", op.inputs)}; }},
+      {"Sum", 1, kAnyNumber, {}, {}, sum_of_inputs},
       {"Mean", 1, kAnyNumber, {}, {}, mean},
       {"Mod", 2, 2, {}, {"fmod"}, mod},
       {"BitShift", 2, 2, {}, {"direction"}, bit_shift},

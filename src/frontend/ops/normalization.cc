@@ -71,8 +71,7 @@ Tensors batch_normalization(OpCall& op) {
   const TensorId scale =
       op.apply("Div", {input(1), op.apply("Sqrt", {op.apply("Add", input(4), epsilon(op))})});
   const TensorId bias = op.apply("Sub", {input(2), op.apply("Mul", {input(3), scale})});
-  const TensorId narrow_scale = op.cast(scale, op.dtype(x));
-  return {scale_channels(op, x, narrow_scale, op.cast(bias, op.dtype(x)))};
+  return {op.cast(scale_channels(op, op.widened(x), scale, bias), op.dtype(x))};
 }
 
 Tensors instance_normalization(OpCall& op) {

@@ -83,6 +83,14 @@ TensorId OpCall::invoke(std::string_view type, Tensors operands, Attributes sett
   return find_op(type)->build(call).front();
 }
 
+TensorId OpCall::with_room(bool may_overflow, const std::function<TensorId(const Tensors&)>& build) {
+  const auto is_narrow = [&](TensorId x) { return x == kAbsent || dtype(x) == DType::kFloat16; };
+  if (!may_overflow || !std::ranges::all_of(inputs, is_narrow)) return build(inputs);
+  Tensors wide;
+  for (const TensorId x : inputs) wide.push_back(x == kAbsent ? x : widened(x));
+  return cast(build(wide), DType::kFloat16);
+}
+
 TensorId OpCall::float_input() const {
   if (!is_float(dtype(inputs[0]))) fail("it needs floats, not {}", name_of(dtype(inputs[0])));
   return inputs[0];

@@ -37,6 +37,9 @@ struct OpCall : Builder {
   // A list of numbers, which is empty if the attribute is missing.
   std::vector<double> reals(std::string_view name) const;
   TensorId float_input() const;
+  // What `build` makes of the inputs. If they are float16 and `may_overflow` it on the way to a result that
+  // fits, it gets them as float32.
+  TensorId with_room(bool may_overflow, const std::function<TensorId(const Tensors&)>& build);
   // The first output of another op.
   TensorId invoke(std::string_view type, Tensors operands, Attributes settings = {});
 };

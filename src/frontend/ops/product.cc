@@ -1,5 +1,6 @@
 // Matrix products, all as einsums. Their labels are also in the order of MindSpore's device matrix.
 #include <algorithm>
+#include <cmath>
 
 #include "frontend/ops/ops.h"
 
@@ -9,8 +10,8 @@ namespace {
 // Batch dimensions count up to these, so they line up at the right.
 constexpr int64_t kRow = 64, kInner = 65, kColumn = 66;
 
-TensorId multiply(OpCall& op, const Labels& result) {
-  const Shape a = op.shape(op.inputs[0]), b = op.shape(op.inputs[1]);
+TensorId multiply(OpCall& op, const Tensors& operands, const Labels& result) {
+  const Shape a = op.shape(operands[0]), b = op.shape(operands[1]);
   const auto inner = [&](const Shape& shape, const Labels& labels) {
     return shape[std::ranges::find(labels, kInner) - labels.begin()];
   };
@@ -18,7 +19,7 @@ TensorId multiply(OpCall& op, const Labels& result) {
     fail("shapes {} and {} do not match: it sums over {} elements of one and {} of the other", to_string(a),
          to_string(b), inner(a, op.frame[0]), inner(b, op.frame[1]));
   }
-  return op.einsum({op.inputs[0], op.inputs[1]}, {op.frame[0], op.frame[1]}, result);
+  return op.einsum({operands[0], operands[1]}, {op.frame[0], op.frame[1]}, result);
 }
 
 Tensors matmul(OpCall& op) {
@@ -32,7 +33,7 @@ Tensors matmul(OpCall& op) {
     op.frame[1].push_back(kColumn);
     result.push_back(kColumn);
   }
-  return {multiply(op, result)};
+  return {multiply(op, op.inputs, result)};
 }
 
 Tensors gemm(OpCall& op) {
@@ -43,12 +44,14 @@ Tensors gemm(OpCall& op) {
   op.frame = {op.attributes.flag("transA") ? Labels{kInner, kRow} : Labels{kRow, kInner},
               op.attributes.flag("transB") ? Labels{kColumn, kInner} : Labels{kInner, kColumn}};
   const Labels result = {kRow, kColumn};
-  const TensorId product = op.apply("Mul", multiply(op, result), op.attributes.real("alpha", 1));
-  if (!op.has_input(2)) return {product};
-  broadcast_strides(op.shape(op.inputs[2]), op.shape(product));
-  op.frame.emplace_back(result.end() - op.rank(op.inputs[2]), result.end());
-  const double beta = op.attributes.real("beta", 1);
-  return {beta == 0 ? product : op.apply("Add", {product, op.apply("Mul", op.inputs[2], beta)})};
+  const double alpha = op.attributes.real("alpha", 1), beta = op.attributes.real("beta", 1);
+  return {op.with_room(alpha != 1 || std::abs(beta) > 1, [&](const Tensors& operands) {
+    const TensorId product = op.apply("Mul", multiply(op, operands, result), alpha);
+    if (!op.has_input(2)) return product;
+    broadcast_strides(op.shape(operands[2]), op.shape(product));
+    op.frame.emplace_back(result.end() - op.rank(operands[2]), result.end());
+    return beta == 0 ? product : op.apply("Add", {product, op.apply("Mul", operands[2], beta)});
+  })};
 }
 
 // Letters are labelled from kRow up, in the order in which the equation first has them.
@@ -105,7 +108,16 @@ Tensors einsum(OpCall& op) {
       refuse("does not fit the shape " + to_string(op.shape(op.inputs[i])));
     if (terms[i].find('*') != std::string::npos) widest = std::max(widest, ellipsis);
   }
-  return {op.einsum(op.inputs, op.frame, labels_of(terms.back(), letters, widest))};
+  // One product is one step, unless an operand is first summed on its own.
+  const auto is_summed_alone = [&](char letter) {
+    const auto has_it = [&](const std::string& term) { return term.find(letter) != std::string::npos; };
+    return std::ranges::count_if(terms, has_it) == 1;
+  };
+  const size_t count = op.inputs.size();
+  return {op.with_room(count > 2 || (count == 2 && std::ranges::any_of(letters, is_summed_alone)),
+                       [&](const Tensors& operands) {
+                         return op.einsum(operands, op.frame, labels_of(terms.back(), letters, widest));
+                       })};
 }
 
 }  // namespace
