@@ -36,7 +36,7 @@ double magnitude_of(const Array& array) {
 }
 
 // How much rounding moves a gradient depends on the model: one that is zero in theory is all rounding. So
-// that is measured, by running the reference again on parameters that are off by a rounding.
+// that is measured, by running the reference again on parameters and inputs that are off by a rounding.
 class StepVerifier {
  public:
   StepVerifier(const Plan& plan, const Values& sources, const RunResult& run, World& world)
@@ -73,9 +73,9 @@ class StepVerifier {
   Values shaken(uint64_t seed) const {
     std::mt19937_64 random(seed);
     Values values = sources_;
-    for (size_t i = 0; i < expected_.size(); ++i) {
-      if (output(i).parameter < 0 || output(i).replaces >= 0) continue;
-      Value& value = values.at(output(i).parameter);
+    for (auto& [id, value] : values) {
+      const Role role = graph_[id].role;
+      if ((role != Role::kParameter && role != Role::kInput) || !is_float(value->dtype())) continue;
       std::vector<double> elements = value->to_doubles();
       for (double& x : elements) x *= 1 + rounding_ * (static_cast<double>(random() >> 11) * 0x1p-53 - 0.5);
       value = std::make_shared<Array>(Array::of(value->dtype(), value->shape(), elements));

@@ -78,6 +78,19 @@ TEST(TrainingRun, RoundingRaisesNoFalseAlarm) {
   }
 }
 
+// Softmax ignores a shift, so the gradient of this bias is all rounding. Scaling zeros does not show that.
+TEST(TrainingRun, NorDoesABiasThatStartsAtZeroAndTrainsAlone) {
+  const Graph model =
+      model_of(spec("x:24,6 Wa:6,8 Wb:1",
+                    {node("MatMul", "x Wa", "h"), node("Add", "h Wb", "s"), node("Softmax", "s", "y")}));
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    const Plan planned = train(model, at_random(on("x=2,y=3"), seed), {.loss = Loss::kMse, .frozen = {"Wa"}});
+    EXPECT_NO_THROW(
+        take_steps(planned, gather_sources(planned.imported, {{"Wb", array({1}, {0})}}).values, 1, true))
+        << seed;
+  }
+}
+
 TEST(TrainingRun, AWrongLossGradientOrUpdateFails) {
   for (const auto& [dtype, factor] : {std::pair("float64", 1 + 1e-8), {"float32", 1.01}, {"bfloat16", 1.5}}) {
     const Plan planned = transformer(dtype, 0);
