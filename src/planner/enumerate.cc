@@ -9,7 +9,9 @@ namespace {
 
 // An edge's table grows with the square of this.
 constexpr double kMostAssignments = 800;
+constexpr size_t kMostAxes = 5;
 constexpr int kMostWithParts = 100;
+constexpr int kMostWithLastCut = 1600;
 constexpr int kAllOfIt = -1;
 
 // Something that axes can split.
@@ -37,16 +39,22 @@ class Enumerator {
   }
 
   std::vector<Sharding> run() {
-    // Parts of axes multiply the candidates. Where they get too many, only the last axis is cut.
-    is_counting_ = true;
-    place_from(0);
-    cuts_freely_ = count_ <= kMostWithParts;
-    is_counting_ = false;
+    // Parts of axes multiply the candidates. Where they get too many, only the last axis is cut, or none.
+    if (counts_over(kMostWithParts)) cuts_ = Cuts::kLastAxis;
+    if (cuts_ == Cuts::kLastAxis && counts_over(kMostWithLastCut)) cuts_ = Cuts::kNone;
     place_from(0);
     return std::move(found_);
   }
 
  private:
+  enum class Cuts : uint8_t { kAny, kLastAxis, kNone };
+
+  bool counts_over(int most) {
+    uncounted_ = most;
+    place_from(0);
+    return *std::exchange(uncounted_, std::nullopt) < 0;
+  }
+
   void add_slots() {
     std::map<int, int> longest_offsets;
     for (int index = 0; index < std::ssize(signature_.factors); ++index) {
@@ -66,7 +74,10 @@ class Enumerator {
       slots_.push_back({index, kAllOfIt, signature_.factors[index].size});
   }
 
-  bool too_many() const { return std::pow(slots_.size() + 1, freedom_.axes.size()) > kMostAssignments; }
+  bool too_many() const {
+    const size_t axes = freedom_.axes.size();
+    return std::pow(slots_.size() + 1, axes) > kMostAssignments || (axes > kMostAxes && slots_.size() > 1);
+  }
 
   // A factor is split as a whole or by its pieces, not both. A piece keeps over half its devices busy.
   bool takes(const Opening& slot, DeviceAxis axis) const {
@@ -84,12 +95,13 @@ class Enumerator {
   }
 
   void place(DeviceAxis axis, size_t next, int64_t cut_from = 0) {
-    if (is_counting_ && count_ > kMostWithParts) return;
+    if (uncounted_ && *uncounted_ < 0) return;
     place_from(next);
-    const bool may_cut = cuts_freely_ || (cut_from == 0 && next == freedom_.axes.size());
+    const bool may_cut =
+        cuts_ == Cuts::kAny || (cuts_ == Cuts::kLastAxis && cut_from == 0 && next == freedom_.axes.size());
     for (Opening& slot : slots_) {
       // The rest of that one axis then goes only to another small piece, as from key heads to their groups.
-      if (!cuts_freely_ && cut_from > 0 && slot.size >= cut_from) continue;
+      if (cuts_ != Cuts::kAny && cut_from > 0 && slot.size >= cut_from) continue;
       const int64_t room = ceil_div(slot.size, group_size(slot.axes)), part = std::gcd(room, axis.count);
       if (takes(slot, axis)) {
         slot.axes.push_back(axis);
@@ -116,7 +128,7 @@ class Enumerator {
 
   // Axes that share a slot go in the mesh's order, and in its reverse.
   void finish() {
-    if (is_counting_) return void(++count_);
+    if (uncounted_) return void(--*uncounted_);
     emit();
     if (std::ranges::none_of(slots_, [](const Opening& slot) { return slot.axes.size() > 1; })) return;
     const auto reverse = [&] {
@@ -173,9 +185,8 @@ class Enumerator {
   Assignment assignment_;
   std::vector<Opening> slots_;
   std::vector<Sharding> found_;
-  bool is_counting_ = false;
-  int count_ = 0;
-  bool cuts_freely_ = true;
+  Cuts cuts_ = Cuts::kAny;
+  std::optional<int> uncounted_;  // While only counting, how many more assignments are allowed.
 };
 
 }  // namespace
