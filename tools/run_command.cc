@@ -44,15 +44,45 @@ Plan shared_plan(const PlanArguments& arguments, const NamedSupplies& inputs, Wo
   return made;
 }
 
+fs::path output_file(const fs::path& folder, const std::string& name) {
+  return folder / (as_file_name(name) + ".npy");
+}
+
+[[noreturn]] void refuse_folder(const fs::path& folder, const std::error_code& error) {
+  throw Failure(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
+}
+
+// Before the run, which may be long. Only a tensor's own new value may replace an input's file, as in
+// training.
+void check_output_folder(const PlanArguments& arguments, const Graph& graph) {
+  const fs::path folder = *arguments.output_dir;
+  if (folder.empty()) fail("--output-dir cannot be empty");
+  std::error_code error;
+  if (!fs::is_directory(folder / ".", error) && error == std::errc::not_a_directory)
+    refuse_folder(folder, error);
+  std::multimap<fs::path, std::string> readers;
+  for (const auto& [name, file] : input_files(arguments))
+    readers.emplace(fs::weakly_canonical(fs::absolute(file), error), name);
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    const std::string& name = output_name(graph, i);
+    const fs::path file = output_file(folder, name);
+    const auto [first, end] = readers.equal_range(fs::weakly_canonical(fs::absolute(file), error));
+    for (auto reader = first; reader != end; ++reader) {
+      if (reader->second != name)
+        fail("--output-dir would overwrite {}, the input '{}'", file.string(), reader->second);
+    }
+  }
+}
+
 void write_outputs(const Graph& graph, const RunResult& result, const fs::path& folder, OutputFiles& files,
                    RunRecord& record) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) throw Failure(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
+  if (error) refuse_folder(folder, error);
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     const std::string& name = output_name(graph, i);
     const Array& value = *result.outputs[i];
-    record.files[name] = (folder / (as_file_name(name) + ".npy")).string();
+    record.files[name] = output_file(folder, name).string();
     files.add(record.files[name],
               {npy_header(value), {value.data<char>(), static_cast<size_t>(value.byte_size())}});
   }
@@ -74,6 +104,7 @@ void run_command(const PlanArguments& arguments) {
   const Plan made = shared_plan(arguments, inputs, world);
   const Graph& graph = made.imported;
   require_separate_files(arguments, graph);
+  if (arguments.output_dir && world.leads()) check_output_folder(arguments, graph);
   const auto announce = [&](const std::vector<std::string>& seeded) {
     if (!world.leads() || seeded.empty()) return;
     fmt::print(stderr, "shardplan: no value was given for {}; using seeded values (--seed {})\n",

@@ -3,7 +3,6 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -22,10 +21,11 @@ namespace fs = std::filesystem;
 }  // namespace
 
 OutputFiles::~OutputFiles() {
-  for (const Staged& file : staged_) std::remove(file.temporary.c_str());
+  for (const auto& [target, temporary] : temporaries_) std::remove(temporary.c_str());
 }
 
 void OutputFiles::add(const fs::path& path, std::initializer_list<std::string_view> pieces) {
+  if (path.empty()) fail("the name of a file to write cannot be empty");
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (error && error != std::errc::no_such_file_or_directory) refuse(path, error.value());
@@ -34,11 +34,10 @@ void OutputFiles::add(const fs::path& path, std::initializer_list<std::string_vi
   fs::path written = path;
   if (replaces) {
     const fs::path target = fs::weakly_canonical(fs::absolute(path));
-    if (std::ranges::count(staged_, target, &Staged::target) > 0)
-      fail("two of the files to write are both {}", path.string());
     static std::atomic<int64_t> count = 0;
     written = target.parent_path() / fmt::format(".shardplan-{}-{}.part", getpid(), count++);
-    staged_.push_back({written, target});
+    if (!temporaries_.try_emplace(target, written).second)
+      fail("two of the files to write are both {}", path.string());
   }
   std::FILE* file = std::fopen(written.c_str(), "wb");
   if (file == nullptr) refuse(path, errno);
@@ -51,9 +50,8 @@ void OutputFiles::add(const fs::path& path, std::initializer_list<std::string_vi
 }
 
 void OutputFiles::commit() {
-  for (; !staged_.empty(); staged_.pop_back()) {
-    if (std::rename(staged_.back().temporary.c_str(), staged_.back().target.c_str()) != 0)
-      refuse(staged_.back().target, errno);
+  for (auto file = temporaries_.begin(); file != temporaries_.end(); file = temporaries_.erase(file)) {
+    if (std::rename(file->second.c_str(), file->first.c_str()) != 0) refuse(file->first, errno);
   }
 }
 

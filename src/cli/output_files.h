@@ -1,8 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
-#include <vector>
 
 namespace shardplan::cli {
 
@@ -19,11 +19,7 @@ class OutputFiles {
   void commit();
 
  private:
-  struct Staged {
-    std::filesystem::path temporary;
-    std::filesystem::path target;
-  };
-  std::vector<Staged> staged_;
+  std::map<std::filesystem::path, std::filesystem::path> temporaries_;  // By target.
 };
 
 // One such file.

@@ -12,6 +12,8 @@ namespace shardplan::cli {
 // 1 if the flag was not given.
 int64_t parse_positive(std::string_view flag, const std::optional<std::string>& text);
 
+// By the name that --input gives.
+std::map<std::string, std::string> input_files(const PlanArguments& arguments);
 NamedSupplies open_inputs(const PlanArguments& arguments);
 
 // From the bytes of `arguments.file`. Setting `stop` asks for the best plan so far.

@@ -1,9 +1,21 @@
 #include "cli/running.h"
 
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
 #include "executor/room.h"
 #include "executor/sources.h"
 
 namespace shardplan::cli {
+namespace {
+
+bool is_never_finite(const Array& array) {
+  const auto is_finite = [&](int64_t first) { return std::isfinite(array.view({}, first).to_doubles()[0]); };
+  return array.size() > 0 && std::ranges::none_of(std::views::iota(int64_t{0}, array.size()), is_finite);
+}
+
+}  // namespace
 
 std::pair<RunResult, RunRecord> run_plan(
     const Plan& plan, const NamedSupplies& inputs, uint64_t seed, World& world, const Job& job,
@@ -17,6 +29,10 @@ std::pair<RunResult, RunRecord> run_plan(
 
   JobResult result = run_job(plan, sources.supplies, world, job);
   record.magnified = result.magnified.value_or("");
+  for (size_t i = 0; job.verifies && i < result.last.outputs.size(); ++i) {
+    if (is_never_finite(*result.last.outputs[i]))
+      record.never_finite.push_back(output_name(plan.imported, i));
+  }
   record.peak_bytes = result.last.peak_bytes;
   record.received_bytes = result.last.received_bytes;
   record.seconds = result.last.seconds;

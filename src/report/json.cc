@@ -1,5 +1,6 @@
 #include "report/json.h"
 
+#include "common/fail.h"
 #include "report/named_layouts.h"
 #include "report/summary.h"
 #include "report/tensor_name.h"
@@ -73,6 +74,19 @@ void add_training(const Plan& plan, const Forecast& forecast, SortedJson& json) 
   }
 }
 
+void require_few_ranges(const TensorLayout& layout) {
+  constexpr int64_t kMostRanges = 1 << 23;
+  double ranges = 0;
+  for (const Split& split : layout.dims()) {
+    double runs = 1;
+    for (const Digit& digit : split.digits())
+      runs *= digit.is_local() ? static_cast<double>(digit.axis.count) : 1;
+    ranges += runs * static_cast<double>(layout.mesh().size());
+  }
+  if (ranges > kMostRanges)
+    fail("the ranks hold over {} ranges of indices, which is too many to list", kMostRanges);
+}
+
 }  // namespace
 
 SortedJson totals_json(const Plan& plan, const Forecast& forecast) {
@@ -106,6 +120,7 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
   if (run != nullptr) {
     json["verified"] = run->verified;
     if (!run->magnified.empty()) json["magnified_rounding"] = run->magnified;
+    if (!run->never_finite.empty()) json["never_finite"] = run->never_finite;
     json["measured"] = {
         {"peak_bytes", run->peak_bytes}, {"received_bytes", run->received_bytes}, {"seconds", run->seconds}};
     json["processes"] = run->is_simulated ? 1 : plan.program.mesh.size();
@@ -117,6 +132,7 @@ std::string plan_json(const Plan& plan, Notation notation, const RunRecord* run)
 }
 
 std::string layout_json(const TensorLayout& layout, Notation notation) {
+  require_few_ranges(layout);
   SortedJson json = {{"layout", to_string(layout, notation)},
                      {"mesh", to_string(layout.mesh())},
                      {"shape", layout.shape()},

@@ -82,6 +82,11 @@ std::string losses_text(const std::vector<double>& losses) {
 
 std::string verdict(const RunRecord& run) {
   if (!run.verified) return "";
+  if (!run.never_finite.empty() && run.magnified.empty()) {
+    return fmt::format(
+        "\nVerified, but '{}' is NaN or infinite throughout, so that shows little. Try other inputs.\n",
+        printable(run.never_finite.front()));
+  }
   if (run.magnified.empty()) return "\nVerified: the outputs match the unsharded run.\n";
   return fmt::format(
       "\nVerified op by op: each matches its unsharded form to within rounding. But the graph magnifies\n"

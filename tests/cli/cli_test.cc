@@ -64,6 +64,29 @@ TEST_F(Cli, AFailedCommandLeavesOldFilesAlone) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 5);
 }
 
+TEST_F(Cli, AnOutputFolderIsCheckedBeforeTheRun) {
+  write_look_up("y");
+  fs::rename(folder / "t.npy", folder / "y.npy");
+  const std::string table = read_file(folder / "y.npy");
+  EXPECT_EQ(run("run look.json --devices 2 --input t=y.npy --output-dir ."), 2);
+  EXPECT_THAT(err, HasSubstr("would overwrite ./y.npy, the input 't'"));
+  EXPECT_EQ(read_file(folder / "y.npy"), table);
+  EXPECT_EQ(run("run look.json --devices 2 --output-dir y.npy/inner"), 1);
+  EXPECT_EQ(err, "shardplan: cannot make the folder y.npy/inner: Not a directory\n");
+}
+
+TEST_F(Cli, ItSaysWhenASizeOrAVerdictCountsForNothing) {
+  write("root.json", R"({"inputs": {"x": {"shape": ["n"]}}, "outputs": ["y"],
+      "nodes": [{"op": "Sqrt", "inputs": ["x"], "outputs": ["y"]}]})");
+  write("x.npy", Array::of(DType::kFloat32, {2}, {-1, -2}));
+  const Json result = json(
+      "run root.json --cluster h100 --devices 2 --memory 1GB --dim n=2 --dim m=3 --input x=x.npy --verify");
+  EXPECT_EQ(result["assumptions"], Json({"no use for 'm', which is no dimension of this graph (--dim)"}));
+  EXPECT_EQ(result["never_finite"], Json({"y"}));
+  write("x.npy", Array::of(DType::kFloat32, {2}, {-1, 2}));
+  EXPECT_FALSE(json("run root.json --input x=x.npy --verify").contains("never_finite"));
+}
+
 TEST_F(Cli, NoFileIsWrittenOverTheWeightsOrOverAnother) {
   // An ONNX model, field by field: y = Neg(w), where w is one float in the file w.bin.
   const auto field = [](int number, const std::string& bytes) {
@@ -100,6 +123,8 @@ TEST_F(Cli, BadUsageAndBadInputExitWith2) {
            {"plan kmeans.json --devices 0", "at least 1 device"},
            {"plan kmeans.json --search bset", "unknown search"},
            {"plan kmeans.json --pin points", "GLOB=LAYOUT"},
+           {"plan kmeans.json -o ''", "cannot be empty"},
+           {"layout --shape 1000000000000 --mesh x=2 '[500000000000.x]' --json", "too many to list"},
            {"layout --shape 6,8 --mesh x=2 '[2,1]'", "tensor map"}}) {
     EXPECT_EQ(run(arguments), 2) << arguments;
     EXPECT_THAT(err, HasSubstr(message));

@@ -16,6 +16,8 @@ struct RunRecord {
   bool verified = false;
   // How an output differs, if every instruction was right but the graph magnified their rounding.
   std::string magnified;
+  // The outputs that are NaN or infinite throughout, of which verifying shows little.
+  std::vector<std::string> never_finite;
   int64_t peak_bytes = 0;
   int64_t received_bytes = 0;
   double seconds = 0;
