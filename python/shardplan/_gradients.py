@@ -18,9 +18,8 @@ from shardplan._marks import mark
 
 
 def _floats_in(values: Any) -> list[torch.Tensor]:
-    return [
-        each for each in tree_leaves(values) if isinstance(each, torch.Tensor) and each.is_floating_point()
-    ]
+    tensors = [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
+    return [each for each in tensors if each.is_floating_point() or each.is_complex()]
 
 
 def _whole(tensor: torch.Tensor) -> torch.Tensor:

@@ -10,6 +10,8 @@ _DOMAIN = "shardplan.marks"
 
 def mark(op: Literal["StopGradient", "Trainable"], tensor: torch.Tensor, refusal: str = "") -> torch.Tensor:
     """While tracing, a copy of the tensor that passes through one of shardplan's own ops."""
+    if tensor.is_complex():
+        return torch.view_as_complex(mark(op, torch.view_as_real(tensor), refusal))
     attributes: dict[str, Any] = {"refusal": refusal} if refusal else {}
     return torch.onnx.ops.symbolic(
         f"{_DOMAIN}::{op}", [tensor], attributes, dtype=tensor.dtype, shape=tensor.shape, version=1

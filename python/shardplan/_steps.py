@@ -14,6 +14,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from shardplan._marks import add_note
 from shardplan._nesting import named_results
+from shardplan._positions import declared_length, guard_open_dims, position_limit, require_within
 from shardplan._tracing import (
     Tensors,
     TraceError,
@@ -109,6 +110,8 @@ def _new_cache(cache: Any) -> Tensors:
 
 def trace_step(model: hf.PreTrainedModel, decoding: bool, fixed: Mapping[str, int]) -> ir.Model:
     """`fixed` has the sizes of the dimensions that are not to stay open."""
+    if positions := position_limit(model):
+        require_within(positions, fixed)
     with traceable(model):
         layers, past = _cache_after_a_token(model) if decoding else [], fixed.get("past")
         main = _main_inputs(model)
@@ -139,12 +142,11 @@ def trace_step(model: hf.PreTrainedModel, decoding: bool, fixed: Mapping[str, in
             for name, each in inputs.items()
         }
         dims = {name: each.open_dims(fixed) for name, each in inputs.items()}
-        longest = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        shortest = max(EXAMPLE_SIZES.values())  # Some configs say -1 for no limit.
-        limits = {
-            name: longest for name in names - {"batch"} if isinstance(longest, int) and longest > shortest
-        }
+        longest = declared_length(model)
+        limits = dict.fromkeys(names - {"batch"}, longest) if longest > max(EXAMPLE_SIZES.values()) else {}
         graph = trace(model, forward, examples | state, dims, limits, trainable=not decoding)
+    if positions:
+        guard_open_dims(graph.graph, positions, fixed)
     if past is None and (windows := [layer.sliding_window for layer in layers if layer.is_sliding]):
         layers_of = f"layers with a window of {min(windows)}"
         add_note(graph, "assumes", f"a whole cache for {layers_of}")

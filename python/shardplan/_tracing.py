@@ -8,6 +8,7 @@ import contextlib
 import copy
 import functools
 import logging
+import re
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
@@ -23,6 +24,7 @@ from torch.overrides import TorchFunctionMode
 from shardplan._core import Error
 from shardplan._gradients import Gradients
 from shardplan._marks import add_note, hide_marks, mark
+from shardplan._mending import mend
 from shardplan._repeats import Marker, expand, repeated_layers
 
 Tensors = dict[str, torch.Tensor]
@@ -77,13 +79,15 @@ def _stretched(rotary: Any, x: torch.Tensor, position_ids: torch.Tensor) -> Any:
 
 @contextlib.contextmanager
 def traceable(module: torch.nn.Module) -> Iterator[None]:
-    """Evaluation mode, with the forms of transformers' layers whose control flow does not depend on data."""
+    """Evaluation mode, with forms of transformers' layers that can be traced and trained."""
     configs: dict[int, object] = {}
     with evaluating(module):
         for part in (part for part in module.modules() if "transformers." in type(part).__module__):
             fields = vars(part)
             if fields.get("rope_type") == "dynamic":
                 fields.update(rope_type="default", forward=functools.partial(_stretched, part))
+            if type(part).__name__ == "BloomGelu":  # Its own backward is only the derivative, written out.
+                fields["forward"] = functools.partial(torch.nn.functional.gelu, approximate="tanh")
             if "has_gate" in fields and hasattr(fields.get("config"), "_experts_implementation"):
                 config = configs.setdefault(id(fields["config"]), copy.copy(fields["config"]))
                 vars(config)["_experts_implementation_internal"] = "batched_mm"
@@ -118,6 +122,8 @@ def trace_error(module: torch.nn.Module, error: BaseException) -> TraceError:
         error = error.__cause__
     if isinstance(error, GuardOnDataDependentSymNode):
         cause = "its control flow or a shape depends on the values in a tensor"
+    elif op := re.search(r"op='aten\.(\w+)'.*complex-valued input", str(error)):
+        cause = f"PyTorch's ONNX exporter has no `{op[1]}` of complex numbers"
     else:
         lines = [line.strip() for line in str(error).splitlines()] or [type(error).__name__]
         cause = " ".join([line for line in lines if line.startswith("- ")][:1] or lines[:1]).removeprefix(
@@ -251,6 +257,7 @@ def trace(
                 marker.install(*layer)
             examples = tuple(without_values(sources, trained).values())
             exported = torch.export.export(flat, examples, dynamic_shapes=(shapes,), strict=False)
+            mend(exported)
             program = torch.onnx.export(exported, verbose=False)
         assert program is not None
         expand(program.model)

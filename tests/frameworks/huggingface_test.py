@@ -109,6 +109,70 @@ def test_copied_layers_train_as_in_pytorch_with_padding_and_dynamic_rotary_scali
         np.testing.assert_allclose(run[f"{name}:grad"], each.grad, 1e-3, 1e-5, err_msg=name)
 
 
+TEXT = TINY | {"num_hidden_layers": 1, "head_dim": 8, "pad_token_id": 0}
+EXPERTS = TEXT | {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 4}
+LATENT = TINY | {
+    **dict.fromkeys(["n_routed_experts", "num_key_value_heads", "qk_rope_head_dim", "qk_nope_head_dim"], 4),
+    **dict.fromkeys(["moe_intermediate_size", "kv_lora_rank", "q_lora_rank", "v_head_dim"], 8),
+    **dict.fromkeys(["num_hidden_layers", "n_group", "topk_group"], 1),
+    "num_experts_per_tok": 2,
+    "first_k_dense_replace": 0,
+}
+T5 = {"vocab_size": 64, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
+IMAGE = {"image_size": 16, "patch_size": 4}
+# The families that docs/models.md lists, but for those that other tests have or that differ only in a name.
+FAMILIES = {
+    **dict.fromkeys(["bloom", "gemma3_text", "gpt2", "gpt_neox", "phi", "phi3", "qwen3"], TEXT),
+    "deepseek_v2": LATENT,
+    "deepseek_v3": LATENT,
+    "gpt_oss": EXPERTS,
+    "llama4_text": EXPERTS | {"intermediate_size_mlp": 48, "attention_chunk_size": 4},
+    "opt": TEXT | {"ffn_dim": 48, "word_embed_proj_dim": 32},
+    "swin": IMAGE | {"embed_dim": 8, "depths": [2], "num_heads": [2], "window_size": 2},
+    "t5": T5,
+    "vit": TEXT | IMAGE,
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_trains_as_in_pytorch(family):
+    config = FAMILIES[family] | {"model_type": family}
+    torch.manual_seed(0)
+    ids, auto_class = torch.randint(64, (2, 6)), hf.AutoModelForCausalLM
+    inputs, dims = {"input_ids": ids}, {"batch": 2, "sequence": 6}
+    if "image_size" in config:
+        auto_class = hf.AutoModelForImageClassification
+        inputs, dims = {"pixel_values": torch.randn(2, 3, 16, 16)}, {"batch": 2}
+    elif family == "t5":
+        auto_class, inputs["decoder_input_ids"], dims["decoder_sequence"] = (
+            hf.AutoModelForSeq2SeqLM,
+            ids[:, :5],
+            5,
+        )
+    model = with_weights(auto_class, config).requires_grad_()
+    logits = model(**inputs).logits
+    loss = (logits - 1).square().mean()
+    loss.backward()
+
+    graph = huggingface.to_onnx(config, dims=dims)
+    plan = shardplan.plan(graph, mesh="x=2", recipe="ddp", train=True, loss="mse")
+    values = model.state_dict() | inputs | {"target": torch.ones_like(logits)}
+    run = plan.run({name: each.numpy() for name, each in values.items() if name in plan.layouts})
+    assert run.losses[0] == pytest.approx(loss.item(), rel=1e-5)
+    for name, each in model.named_parameters():
+        if each.grad is not None:
+            np.testing.assert_allclose(run[f"{name}:grad"], each.grad, 1e-3, 1e-5, err_msg=name)
+
+
+def test_an_open_length_stays_within_a_table_of_positions():
+    config = TEXT | {"model_type": "gpt2", "n_positions": 16}
+    graph = huggingface.to_onnx(config, "decoding", dims={"batch": 2, "sequence": 2})
+    model = with_weights(hf.AutoModelForCausalLM, config)
+    assert_decodes(graph, model, model(torch.randint(64, (2, 14))).cache, 2)
+    with pytest.raises(shardplan.Failure, match="the model has only 16 positions"):
+        shardplan.plan(graph, dims={"past": 15})
+
+
 def test_a_module_of_experts_is_planned_as_it_is(copies):
     model = with_weights(hf.AutoModelForCausalLM, TINY | {"model_type": "mixtral", "num_local_experts": 4})
     ids, experts = torch.randint(64, (2, 6)), model.config._experts_implementation
@@ -161,6 +225,18 @@ def test_the_command_writes_a_graph_for_training(command, tmp_path):
         (LLAMA | {"hidden_size": "wide"}, [], "hidden_size"),
         (LLAMA, ["--dim", "past=4"], "no dimension 'past'; there are batch, sequence"),
         (LLAMA, ["--dim", "batch=0"], "at least 1"),
+        (
+            {"model_type": "gpt2"},
+            ["--dim", "sequence=2048"],
+            "is 2048, but the model has only 1024 positions",
+        ),
+        (
+            {"model_type": "opt"},
+            ["--for=decoding", "--dim=past=2048", "--dim=sequence=1"],
+            "sequence is 2049",
+        ),
+        ({"model_type": "roberta"}, ["--dim", "sequence=511"], "only 510 positions"),
+        ({"model_type": "bart"}, ["--dim", "decoder_sequence=1025"], "only 1024 positions"),
         ({"model_type": "vit", "num_hidden_layers": 1}, ["--for", "decoding"], "decoder-only"),
     ],
 )

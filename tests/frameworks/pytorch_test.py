@@ -1,6 +1,7 @@
 """Plans of PyTorch modules, against PyTorch's own results."""
 
 import collections
+import functools
 import inspect
 import pickle
 
@@ -130,6 +131,36 @@ def test_gradients_stop_where_pytorchs_do(tmp_path):
         assert_close(run[name], gradient)
 
 
+class Attending(nn.Module):
+    """Takes views that suit only the strides of its own results, with a learned bias and complex numbers."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(12, 8)
+        self.bias = nn.Parameter(torch.randn(1, 2, 3, 3))
+        self.angles = nn.Parameter(torch.randn(3, 2))
+
+    def forward(self, ids):
+        x = self.embed(ids).view(4, 3, 2, 4).transpose(1, 2)
+        turns = torch.polar(torch.ones(3, 2), self.angles)
+        turns = turns * turns.detach()[..., 1].unsqueeze(-1)
+        turned = torch.view_as_real(torch.view_as_complex(x.reshape(4, 2, 3, 2, 2)) * turns[None]).flatten(3)
+        attend = functools.partial(nn.functional.scaled_dot_product_attention, x, turned, x)
+        merged = attend(self.bias).transpose(1, 2).contiguous().view(4, 3, 8)
+        stopped = attend(self.bias.detach()).transpose(1, 2).view(4, 3, 8)
+        return merged + stopped * attend(self.bias * 2).view(4, 3, 8)
+
+
+def test_attention_with_a_learned_bias_and_complex_rotations_trains():
+    torch.manual_seed(0)
+    module = Attending()
+    plan = shardplan.plan(module, IDS, devices=2, recipe="ddp", train=True, loss="mse")
+    run = plan.run({"target": np.ones((4, 3, 8), np.float32)})
+    (module(IDS) - 1).square().mean().backward()
+    for name, each in module.named_parameters():
+        assert_close(run[f"{name}:grad"], each.grad)
+
+
 class Reversed(torch.autograd.Function):
     forward = staticmethod(lambda ctx, x: x.view_as(x))
     backward = staticmethod(lambda ctx, gradient: -gradient)
@@ -238,6 +269,7 @@ class Branching(nn.Module):
         (nn.Linear(3, 3), np.ones(3), "no torch.Tensor"),
         (nn.LazyLinear(3), torch.ones(3), "'weight' has no shape yet"),
         (Apply(lambda x: setattr(x, "data", x * 2)), torch.ones(3), "assigns to a tensor's `data`"),
+        (Apply(lambda x: torch.polar(x, x).exp().abs()), torch.ones(3), "no `exp` of complex numbers"),
         (Apply(lambda x: None), torch.ones(3), "result holds no tensor"),
     ],
 )
