@@ -54,6 +54,14 @@ std::optional<Mesh> mesh_of(nb::handle mesh) {
   return Mesh::parse(nb::cast<std::string_view>(mesh));
 }
 
+// A dict is a layout in MindSpore's form.
+std::string layout_text_of(nb::handle layout) {
+  if (nb::isinstance<nb::str>(layout)) return nb::cast<std::string>(layout);
+  if (!nb::isinstance<nb::dict>(layout))
+    throw nb::type_error("a layout must be text such as '[dp,-]', or a dict in MindSpore's form");
+  return nb::cast<std::string>(nb::module_::import_("shardplan._keywords").attr("json_of")(layout));
+}
+
 nb::list ranges_of(const TensorLayout& layout, int64_t rank) {
   nb::list dims;
   for (const std::vector<Range>& dim : layout.ranges_of(rank)) {
@@ -72,9 +80,9 @@ void bind_layout(nb::module_& module) {
   nb::class_<TensorLayout>(module, "Layout", "Which ranks hold which elements of a tensor, such as '[dp,-]'.")
       .def(
           "__init__",
-          [](TensorLayout* layout, std::string_view text, const Shape& shape, nb::handle mesh) {
+          [](TensorLayout* layout, nb::handle text, const Shape& shape, nb::handle mesh) {
             element_count(shape);
-            new (layout) TensorLayout(parse_layout(text, shape, mesh_of(mesh)));
+            new (layout) TensorLayout(parse_layout(layout_text_of(text), shape, mesh_of(mesh)));
           },
           "text"_a, "shape"_a, "mesh"_a = nb::none())
       .def_prop_ro("mesh", [](const TensorLayout& layout) { return layout.mesh(); })

@@ -1,5 +1,6 @@
 // Planning and running. shardplan/_plan.py puts keywords and NumPy arrays in front of these.
 #include <algorithm>
+#include <map>
 
 #include "bindings.h"
 #include "cli/arguments.h"
@@ -69,10 +70,14 @@ NamedSupplies supplies_in(const nb::list& inputs) {
 
 cli::PlanArguments arguments_of(const nb::bytes& file, const nb::dict& flags) {
   cli::PlanArguments arguments = {.file = std::string(view_of(file))};
+  // Asking the dict for each flag that it lacks would raise and clear an exception.
+  std::map<std::string_view, nb::handle> given;
+  for (const auto& [flag, value] : flags) given[nb::cast<std::string_view>(flag)] = value;
   bool trains = false;
   const auto read = [&]<class Field>(const char* flag, Field& field) {
-    if (!flags.contains(flag)) return;
-    if (!nb::try_cast(flags[flag], field)) fail("{} cannot be {}", flag, nb::repr(flags[flag]).c_str());
+    const auto found = given.find(flag);
+    if (found == given.end()) return;
+    if (!nb::try_cast(found->second, field)) fail("{} cannot be {}", flag, nb::repr(found->second).c_str());
     arguments.planning_flags.emplace_back(flag);
     if (trains) arguments.training_flags.emplace_back(flag);
   };
@@ -134,10 +139,23 @@ MadePlan load(const nb::bytes& file, const std::optional<nb::bytes>& content) {
   return made;
 }
 
-nb::tuple run(const MadePlan& plan, const nb::list& inputs, uint64_t seed, std::optional<int64_t> steps,
+// nanobind's own refusal would show a signature that the user has never seen.
+template <class Integer>
+std::optional<Integer> integer_of(const char* keyword, nb::handle value, Integer least) {
+  if (value.is_none()) return std::nullopt;
+  Integer integer = 0;
+  if (!nb::try_cast(value, integer) || integer < least) {
+    fail("{} must be an integer of at least {} that fits in 64 bits, not {}", keyword, least,
+         nb::repr(value).c_str());
+  }
+  return integer;
+}
+
+nb::tuple run(const MadePlan& plan, const nb::list& inputs, nb::handle given_seed, nb::handle given_steps,
               bool verifies) {
+  const uint64_t seed = integer_of<uint64_t>("seed", given_seed, 0).value_or(0);
+  const std::optional<int64_t> steps = integer_of<int64_t>("steps", given_steps, 1);
   if (steps && !plan.graph.is_training_step()) fail("steps needs a plan made with train=True");
-  if (steps && *steps < 1) fail("steps must be at least 1");
   const NamedSupplies supplies = supplies_in(inputs);
   std::pair<RunResult, RunRecord> ran;
   long_call([&](const std::atomic<bool>&) {
@@ -178,12 +196,12 @@ nb::object export_as_dict(const MadePlan& plan, std::string_view target) {
   return object_from(made);
 }
 
-void write_file(const MadePlan& plan, const nb::bytes& path, const nb::bytes& content) {
+void write_file(const MadePlan& plan, const nb::bytes& path, const std::function<std::string()>& content) {
   cli::PlanArguments arguments = plan.arguments;
   arguments.plan_file = view_of(path);
-  const std::string_view bytes = view_of(content);
   long_call([&](const std::atomic<bool>&) {
     cli::require_separate_files(arguments, plan.imported);
+    const std::string bytes = content();
     cli::OutputFiles files;
     files.add(*arguments.plan_file, {bytes});
     files.commit();
@@ -236,16 +254,26 @@ void bind_plans(nb::module_& module) {
              return str_of(written([&] { return plan_text(plan, cli::parse_notation(notation), unfolded); }));
            })
       .def("json", [](const MadePlan& plan) { return str_of(written([&] { return plan_json(plan); })); })
-      .def("trace",
-           [](const MadePlan& plan) { return bytes_of(written([&] { return predicted_trace(plan); })); })
       .def("serialize",
            [](const MadePlan& plan) { return bytes_of(written([&] { return serialize_plan(plan); })); })
-      .def("html", [](const MadePlan& plan) { return bytes_of(written([&] { return plan_html(plan); })); })
       .def("frame", [](const MadePlan& plan) { return framed(written([&] { return plan_html(plan); })); })
       .def("export", export_to)
       .def("export_as_dict", export_as_dict)
-      .def("write", write_file)
-      .def("run", run, "inputs"_a, "seed"_a, "steps"_a.none(), "verify"_a);
+      .def("save",
+           [](const MadePlan& plan, const nb::bytes& path) {
+             write_file(plan, path, [&] { return serialize_plan(plan); });
+           })
+      .def("report", [](const MadePlan& plan,
+                        const nb::bytes& path) { write_file(plan, path, [&] { return plan_html(plan); }); })
+      .def("trace",
+           [](const MadePlan& plan, const nb::bytes& path) {
+             write_file(plan, path, [&] { return predicted_trace(plan); });
+           })
+      .def("write",
+           [](const MadePlan& plan, const nb::bytes& path, const nb::bytes& content) {
+             write_file(plan, path, [bytes = view_of(content)] { return std::string(bytes); });
+           })
+      .def("run", run, "inputs"_a, "seed"_a.none(), "steps"_a.none(), "verify"_a);
   module.def("reshard", reshard_files, "source"_a, "target"_a, "from_"_a.none(), "to"_a.none(),
              "rank"_a.none(), "prefix"_a, "progress"_a.none());
   module.def("load", load, "file"_a, "content"_a.none());

@@ -13,10 +13,10 @@ from shardplan._core import (
     Round,
     Step,
     __version__,
-    redistribute,
 )
 from shardplan._plan import Plan, Run, load
 from shardplan._planning import plan
+from shardplan._redistribute import redistribute
 from shardplan._reshard import Resharded, reshard
 
 __all__ = [

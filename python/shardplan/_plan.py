@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shardplan import _core
+from shardplan._keywords import dict_of
 from shardplan._messages import name_keywords
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Plan:
 
     def __init__(self, core: _core.Plan, values: Callable[[], Mapping[str, ArrayLike]] | None = None) -> None:
         self._core = core
-        self._values = values or dict  # A module's weights and example inputs.
+        self._values = values  # A module's weights and example inputs.
 
     @property
     def mesh(self) -> _core.Mesh:
@@ -57,15 +58,15 @@ class Plan:
 
     def save(self, path: Path) -> None:
         """Writes a plan file, which `load` and the command read."""
-        self._core.write(os.fsencode(path), self._core.serialize())
+        self._core.save(os.fsencode(path))
 
     def report(self, path: Path) -> None:
         """Writes the report, as one HTML file."""
-        self._core.write(os.fsencode(path), self._core.html())
+        self._core.report(os.fsencode(path))
 
     def trace(self, path: Path) -> None:
         """Writes each device's predicted timeline in Chrome trace format."""
-        self._core.write(os.fsencode(path), self._core.trace())
+        self._core.trace(os.fsencode(path))
 
     def export(self, to: str, path: Path | None = None) -> dict[str, Any]:
         """The plan for "dtensor", "jax" or "mindspore", written to `path` too if there is one.
@@ -100,10 +101,10 @@ class Plan:
         """
         from shardplan import _arrays
 
-        if inputs is not None and not isinstance(inputs, Mapping):
-            raise TypeError(f"inputs must be a dict of arrays by name, not a {type(inputs).__name__}")
-        # A training step drops the weights that its loss does not depend on.
-        own = {name: value for name, value in self._values().items() if name in self.layouts}
+        given = dict_of("inputs", inputs, "arrays")
+        if self._values:
+            # A training step drops the weights that its loss does not depend on.
+            given = {name: value for name, value in self._values().items() if name in self.layouts} | given
         run = Run()
         (
             outputs,
@@ -113,7 +114,7 @@ class Plan:
             run.seconds,
             run.peak_bytes,
             run.received_bytes,
-        ) = self._core.run(_arrays.lend({**own, **(inputs or {})}), seed or 0, steps, verify)
+        ) = self._core.run(_arrays.lend(given), seed, steps, bool(verify))
         for name, shape, dtype, output in outputs:
             run[name] = _arrays.adopt(shape, dtype, output)
         if run.seeded and seed is None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shardplan import _core
+from shardplan._keywords import dict_of, json_of, names_of, pairs_of
 from shardplan._messages import name_keywords
 from shardplan._plan import Path, Plan
 
@@ -21,23 +21,12 @@ def _is_instance(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def _as_json(value: Any) -> object:
-    if isinstance(value, _core.Layout | _core.Mesh):
-        return str(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"a spec cannot hold a {type(value).__name__}")
-
-
 def _file_of(model: Any) -> tuple[bytes, bytes | None]:
     """A name that tells the format, and the content unless it is to be read from there."""
     if isinstance(model, str | os.PathLike):
         return os.fsencode(model), None
     if isinstance(model, Mapping):
-        text = json.dumps(dict(model), default=_as_json)
-        if "Infinity" in text or "NaN" in text:  # JSON has neither, so a spec spells them in quotes.
-            text = json.dumps(json.loads(text, parse_constant=lambda word: str(float(word))))
-        return b"spec.json", text.encode()
+        return b"spec.json", json_of(model).encode()
     if isinstance(model, bytes):
         return b"model.onnx", model
     if _is_instance(model, "onnx", "ModelProto"):
@@ -49,15 +38,7 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _names(names: str | Iterable[str]) -> list[str] | None:
-    return [names] if isinstance(names, str) else list(names) or None
-
-
-def _pairs(values: Mapping[str, object] | None) -> list[str] | None:
-    return [f"{name}={value}" for name, value in values.items()] if values else None
-
-
-def _mesh_of(mesh: _core.Mesh | str | None, pins: Mapping[str, _core.Layout | str]) -> str | None:
+def _mesh_of(mesh: _core.Mesh | str | None, pins: Mapping[str, object]) -> str | None:
     """A Layout is pinned by its text, which would mean something else on another mesh."""
     for name, layout in pins.items():
         if isinstance(layout, _core.Layout):
@@ -78,19 +59,19 @@ def plan(
     memory: int | str | None = None,
     dims: Mapping[str, int] | None = None,
     inputs: Mapping[str, ArrayLike] | None = None,
-    pins: Mapping[str, _core.Layout | str] | None = None,
+    pins: Mapping[str, _core.Layout | str | Mapping[str, object]] | None = None,
     strategy: Path | None = None,
     search: str | None = None,
     seed: int | None = None,
     time_limit: float | None = None,
     for_: str | None = None,
-    explain: str | Iterable[str] = (),
+    explain: str | Iterable[str] | None = None,
     train: bool = False,
     loss: str | None = None,
     optimizer: str | None = None,
     learning_rate: float | None = None,
     accumulate: int | None = None,
-    freeze: str | Iterable[str] = (),
+    freeze: str | Iterable[str] | None = None,
     recompute: str | None = None,
     recipe: str | None = None,
     overlap: str | None = None,
@@ -102,6 +83,8 @@ def plan(
     `torch.nn.Module` with example inputs. The keywords are the flags of `shardplan plan`. `inputs` only sets
     named dimensions and the values that fix a shape. Raises `Failure` if no plan fits.
     """
+    dims, pins = dict_of("dims", dims, "sizes"), dict_of("pins", pins, "layouts")
+    inputs = dict_of("inputs", inputs, "arrays")
     values = None
     if _is_instance(model, "torch.nn", "Module"):
         try:
@@ -117,23 +100,23 @@ def plan(
         raise TypeError("example inputs are for a torch.nn.Module; other models take inputs= or dims=")
     flags = {
         "--devices": _text(devices),
-        "--mesh": _mesh_of(mesh, pins or {}),
+        "--mesh": _mesh_of(mesh, pins),
         "--cluster": _text(cluster),
         "--memory": _text(memory),
-        "--dim": _pairs(dims),
-        "--pin": _pairs(pins),
+        "--dim": pairs_of(dims),
+        "--pin": pairs_of(pins),
         "--strategy": _text(strategy),
         "--search": search,
         "--seed": _text(seed),
         "--time-limit": time_limit,
         "--for": for_,
-        "--explain": _names(explain),
+        "--explain": names_of("explain", explain),
         "--train": bool(train) or None,
         "--loss": loss,
         "--optimizer": optimizer,
         "--learning-rate": learning_rate,
         "--accumulate": _text(accumulate),
-        "--freeze": _names(freeze),
+        "--freeze": names_of("freeze", freeze),
         "--recompute": recompute,
         "--recipe": recipe,
         "--overlap": overlap,

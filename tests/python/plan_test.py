@@ -141,6 +141,16 @@ def test_a_pinned_layout_brings_its_mesh():
     assert shardplan.plan(mlp(), pins={"w0": ROWS}).layouts["w0"] == ROWS
 
 
+def test_a_layout_may_be_a_dict_in_mindspores_form():
+    form = {"device_matrix": (4, 2), "tensor_map": np.array([1, -1])}
+    assert shardplan.plan(mlp(), pins={"w0": form}).layouts["w0"] == Layout(form, (16, 16)) == ROWS
+
+
+def test_none_is_a_keyword_left_out():
+    keywords = dict.fromkeys(list(inspect.signature(shardplan.plan).parameters)[1:])
+    assert shardplan.plan(mlp(), **keywords).summary == shardplan.plan(mlp()).summary
+
+
 def test_a_spec_may_hold_floats_that_json_lacks():
     spec = {"inputs": {}, "constants": {"NaN": {"value": [-np.inf, np.nan, 1]}}, "outputs": ["y"]}
     spec["nodes"] = [{"op": "Neg", "inputs": ["NaN"], "outputs": ["y"]}]
@@ -179,6 +189,15 @@ for _ in range(100):
         (lambda: shardplan.plan(mlp(), mesh="a=2,b=4", pins={"w0": ROWS}), Error, "on a=4,b=2, but the mesh"),
         (lambda: shardplan.plan(mlp()).run({0: np.zeros(1)}), Error, "unknown input '0'"),
         (lambda: shardplan.plan(mlp()).run(np.zeros(2)), TypeError, "dict of arrays"),
+        (lambda: shardplan.plan(mlp()).run(seed=-1), Error, "^seed must be .* at least 0 .*not -1"),
+        (lambda: shardplan.plan(mlp()).run(seed=2**64), Error, "^seed must .* fits in 64 bits"),
+        (lambda: shardplan.plan(mlp()).run(steps=1.5), Error, "^steps must be an integer"),
+        (lambda: shardplan.plan(mlp(), pins=["x=[-,-]"]), TypeError, "^pins must be a dict of layouts"),
+        (lambda: shardplan.plan(mlp(), dims=[("batch", 8)]), TypeError, "^dims must be a dict of sizes"),
+        (lambda: shardplan.plan(mlp(), inputs=np.zeros(2)), TypeError, "^inputs must be a dict of arrays"),
+        (lambda: shardplan.plan(mlp(), explain=True), TypeError, "^explain must be a name or a list"),
+        (lambda: shardplan.redistribute(ROWS, ROWS, for_="jax"), Error, "^for_ 'jax'"),
+        (lambda: Layout(("a", None), (4, 4), "a=2"), TypeError, "a layout must be text"),
         (lambda: shardplan.plan(7), TypeError, "cannot plan"),
         (lambda: shardplan.plan(mlp(), np.zeros(1)), TypeError, "torch.nn.Module"),
     ],

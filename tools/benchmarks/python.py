@@ -69,13 +69,18 @@ def plan_calls(spec: Path, layers: int, width: int) -> Calls:
 
 def compare(timer: "subprocess.Popen[str]", name: str, call: Callable[[], object]) -> None:
     """The two take turns, and each is given its best time."""
-    assert timer.stdin and timer.stdout
     count = max(1, int(ROUND_SECONDS / min(timeit.repeat(call, number=1))))
+
+    def time_native() -> float:
+        assert timer.stdin and timer.stdout
+        print(count, name, file=timer.stdin, flush=True)
+        return float(timer.stdout.readline())
+
     native = python = float("inf")
     for _ in range(ROUNDS):
-        print(count, name, file=timer.stdin, flush=True)
-        native = min(native, 1e6 * float(timer.stdout.readline()))
-        python = min(python, 1e6 * timeit.timeit(call, number=count) / count)
+        # A turn has two rounds, since the first finds the processor's caches filled by the other side.
+        native = min(native, 1e6 * min(time_native(), time_native()))
+        python = min(python, 1e6 * min(timeit.repeat(call, number=count, repeat=2)) / count)
     extra = f"{python - native:+,.1f} us ({python / native - 1:+.0%})"
     print_row(name, f"{native:,.1f} us", f"{python:,.1f} us", extra)
 
