@@ -53,7 +53,7 @@ void Improver::walk() {
   Labels walker = from_home ? incumbent_.labels() : rounded_;
   Incumbent best(model_, walker);
   Prices prices = from_home ? this->prices() : advised_;
-  PriceAscent ascent(0.2);
+  PriceAscent ascent(model_, 0.2);
   for (int stride = 0, idle = 0; stride < kLongestWalk && idle < kMostIdleStrides && !stop_(); ++stride) {
     walker = improve_forest(model_, std::move(walker), prices, 0, random_, work_);
     idle = best.fuse(walker, prices) ? 0 : idle + 1;

@@ -32,17 +32,40 @@ std::vector<int> movable_points(const Prices& prices, const std::vector<double>&
   return points;
 }
 
+// The worst point of each stretch of time, where a stretch lasts until all that was held at its start is
+// freed.
+std::vector<int> separate_peaks(const Model& model, const std::vector<int64_t>& excess) {
+  std::vector<int> freed(model.points());
+  for (const Model::Node& node : model.nodes) {
+    for (const Model::Hold& hold : node.holds) freed[hold.begin] = std::max(freed[hold.begin], hold.end);
+  }
+  std::partial_sum(freed.begin(), freed.end(), freed.begin(), std::ranges::max);
+  std::vector<int> peaks;
+  for (int begin = 0, end = 0; begin < model.points(); begin = end) {
+    end = std::max(begin + 1, freed[begin]);
+    const auto worst = std::max_element(excess.begin() + begin, excess.begin() + end);
+    if (*worst > 0) peaks.push_back(static_cast<int>(worst - excess.begin()));
+  }
+  return peaks;
+}
+
+// Guesses that making a labelling fit doubles its cost.
+Prices first_guess(const Model& model, double value, const std::vector<int64_t>& excess) {
+  const std::vector<int> peaks = separate_peaks(model, excess);
+  double bytes = 0;
+  for (const int point : peaks) bytes += static_cast<double>(excess[point]);
+  Prices::Sparse guess;
+  for (const int point : peaks) guess.emplace_back(point, std::max(1.0, value) / bytes);
+  return Prices(model.points(), guess);
+}
+
 }  // namespace
 
 Prices PriceAscent::next(const Prices& prices, double value, std::vector<int64_t> excess, Work& work) {
   std::vector<double> at = prices.at();
   if (at.empty()) return prices;
   work += 20 * at.size();
-  if (prices.total() == 0) {  // Guess that making this labelling fit doubles its cost.
-    const auto worst = std::ranges::max_element(excess);
-    if (*worst > 0) at[worst - excess.begin()] = std::max(1.0, value) / *worst;
-    return Prices(std::move(at));
-  }
+  if (prices.total() == 0) return first_guess(*model_, value, excess);
   learn(value, excess);
   add_plane(prices, value, std::move(excess));
   plan_step(prices, value, work);

@@ -12,7 +12,7 @@ namespace shardplan::solver {
 class PriceAscent {
  public:
   // The first step changes prices by about this share.
-  explicit PriceAscent(double first_step) : radius_(first_step) {}
+  PriceAscent(const Model& model, double first_step) : model_(&model), radius_(first_step) {}
 
   // At `prices` the bound is `value`, and the cheapest labelling has this `excess`.
   Prices next(const Prices& prices, double value, std::vector<int64_t> excess, Work& work);
@@ -37,6 +37,7 @@ class PriceAscent {
   std::vector<double> usual_excess() const;
   void plan_step(const Prices& prices, double value, Work& work);
 
+  const Model* model_;
   double reach_ = 0;  // Change of price per byte of excess.
   double radius_;     // The longest step, as a share of all prices. Long ones unsettle the messages.
   std::deque<Plane> planes_;

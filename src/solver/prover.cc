@@ -24,7 +24,7 @@ Prover::Prover(const Model& model, const Goal& goal, Prices prices, Incumbent& i
       relaxation_(model),
       doubts_(model),
       prices_(std::move(prices)),
-      visit_(Visit{model.constant - model.rounding_error(), 2 * kFirstReview, PriceAscent(0.5)}) {}
+      visit_(Visit{model.constant - model.rounding_error(), 2 * kFirstReview, PriceAscent(model, 0.5)}) {}
 
 void Prover::step() {
   if (!visit_) visit_best_branch();
@@ -57,7 +57,7 @@ void Prover::visit_best_branch() {
   const Branch& branch = entry.mapped();
   relaxation_.restart(branch.alive, branch.messages.get());
   prices_ = Prices(model_.points(), branch.prices);
-  visit_ = Visit{entry.key(), kFirstReview, PriceAscent(0.2)};
+  visit_ = Visit{entry.key(), kFirstReview, PriceAscent(model_, 0.2)};
 }
 
 void Prover::discard(double bound) {

@@ -52,6 +52,17 @@ class StallWatch {
   Work work_ = 0;
 };
 
+Labels lightest_labels(const Model& model) {
+  Labels labels;
+  for (const Model::Node& node : model.nodes) {
+    std::vector<double> bytes(node.size());
+    for (const Model::Hold& hold : node.holds)
+      std::ranges::transform(bytes, hold.bytes, bytes.begin(), std::plus());
+    labels.push_back(static_cast<int>(std::ranges::min_element(bytes) - bytes.begin()));
+  }
+  return labels;
+}
+
 // One prover and some improvers, each with its own incumbent. They work in rounds of counted work and share
 // what they have only between rounds, so the outcome is the same whether they run at once or in turn.
 class Team {
@@ -61,6 +72,9 @@ class Team {
         options_(options),
         best_(model),
         prover_(model, options.goal, Prices(model.points()), best_) {
+    // Only the worst overflow counts, so where there are many alike, mending one would be no progress.
+    const Incumbent lightest(model, lightest_labels(model));
+    if (model.points() > 0 && lightest.score().is_valid()) best_.fuse(lightest.labels(), prover_.prices());
     prover_.step();  // However little time there is.
   }
 

@@ -114,6 +114,22 @@ TEST(Solver, ClosesTheGapOnLayeredProblems) {
   }
 }
 
+// Of any four nodes in a row, only two can take the cheap choice. Taking none costs 9 a node, and the
+// best 6.4.
+TEST(Solver, CopesWithALimitThatBindsEverywhere) {
+  constexpr int kNodes = 1000;
+  Problem problem{.tables = {{0, 2, 2, 0}}, .memory_limit = 10};
+  for (int node = 0; node < kNodes; ++node) {
+    problem.costs.push_back({1 + node % 3, 7 + node % 5});
+    problem.holds.push_back({node, node, node + 4, {4, 1}});
+    if (node > 0) problem.edges.push_back({node - 1, node, 0});
+  }
+  const Solution solution = solve(problem, {.gap = 0.25});
+  expect_consistent(problem, solution);
+  EXPECT_TRUE(solution.fits);
+  EXPECT_LE(4 * (solution.cost - solution.lower_bound), solution.cost);
+}
+
 TEST(Solver, StallsAtTheSameAnswerOnAnyNumberOfThreads) {
   const Problem problem = with_limit(tangled_problem(1, 200, 10), 1.2);
   const Solution alone = solve(problem, {.threads = 1});
