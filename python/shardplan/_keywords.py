@@ -32,16 +32,19 @@ def pairs_of(values: Mapping[str, object]) -> list[str] | None:
     ] or None
 
 
-def _plain(value: Any) -> object:
-    if isinstance(value, _core.Layout | _core.Mesh):
-        return str(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"a spec or a layout cannot hold a {type(value).__name__}")
+def json_of(fields: Mapping[str, object], layouts: list[_core.Layout] | None = None) -> str:
+    """Adds each Layout among the values to `layouts`, since its text leaves out its mesh."""
 
+    def plain(value: Any) -> object:
+        if isinstance(value, _core.Layout) and layouts is not None:
+            layouts.append(value)
+        if isinstance(value, _core.Layout | _core.Mesh):
+            return str(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        raise TypeError(f"a spec or a layout cannot hold a {type(value).__name__}")
 
-def json_of(fields: Mapping[str, object]) -> str:
-    text = json.dumps(dict(fields), default=_plain)
+    text = json.dumps(dict(fields), default=plain)
     if "Infinity" in text or "NaN" in text:  # JSON has neither, so a spec spells them in quotes.
         text = json.dumps(json.loads(text, parse_constant=lambda word: str(float(word))))
     return text

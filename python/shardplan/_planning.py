@@ -21,12 +21,12 @@ def _is_instance(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def _file_of(model: Any) -> tuple[bytes, bytes | None]:
+def _file_of(model: Any, layouts: list[_core.Layout]) -> tuple[bytes, bytes | None]:
     """A name that tells the format, and the content unless it is to be read from there."""
     if isinstance(model, str | os.PathLike):
         return os.fsencode(model), None
     if isinstance(model, Mapping):
-        return b"spec.json", json_of(model).encode()
+        return b"spec.json", json_of(model, layouts).encode()
     if isinstance(model, bytes):
         return b"model.onnx", model
     if _is_instance(model, "onnx", "ModelProto"):
@@ -38,13 +38,15 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _mesh_of(mesh: _core.Mesh | str | None, pins: Mapping[str, object]) -> str | None:
+def _mesh_of(
+    mesh: _core.Mesh | str | None, pins: Mapping[str, object], in_spec: list[_core.Layout]
+) -> str | None:
     """A Layout is pinned by its text, which would mean something else on another mesh."""
-    for name, layout in pins.items():
-        if isinstance(layout, _core.Layout):
-            mesh = mesh or layout.mesh
-            if _core.Mesh(str(mesh)) != layout.mesh:
-                raise _core.Error(f"the pin on '{name}' is a layout on {layout.mesh}, but the mesh is {mesh}")
+    named = [(f"the pin on '{name}'", pin) for name, pin in pins.items() if isinstance(pin, _core.Layout)]
+    for what, layout in named + [(f"the spec's {layout}", layout) for layout in in_spec]:
+        mesh = mesh or layout.mesh
+        if _core.Mesh(str(mesh)) != layout.mesh:
+            raise _core.Error(f"{what} is a layout on {layout.mesh}, but the mesh is {mesh}")
     return _text(mesh)
 
 
@@ -98,9 +100,13 @@ def plan(
         model, values = traced.graph, traced.values
     elif example_inputs is not None or example_kwargs is not None:
         raise TypeError("example inputs are for a torch.nn.Module; other models take inputs= or dims=")
+    in_spec: list[_core.Layout] = []
+    file, content = _file_of(model, in_spec)
+    if in_spec and isinstance(model, Mapping):
+        mesh = mesh or model.get("mesh")
     flags = {
         "--devices": _text(devices),
-        "--mesh": _mesh_of(mesh, pins),
+        "--mesh": _mesh_of(mesh, pins, in_spec),
         "--cluster": _text(cluster),
         "--memory": _text(memory),
         "--dim": pairs_of(dims),
@@ -128,7 +134,6 @@ def plan(
 
         lent = _arrays.lend(inputs)
     given = {flag: value for flag, value in flags.items() if value is not None}
-    file, content = _file_of(model)
     try:
         return Plan(_core.plan(file, content, given, lent), values)
     except (_core.Error, _core.Failure) as error:

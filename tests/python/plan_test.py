@@ -225,3 +225,12 @@ def test_a_hugging_face_config_is_sent_to_its_own_command(examples):
 def test_an_unknown_subject_lists_each_name_once(examples):
     with pytest.raises(shardplan.Error, match=r"\(known: active, down, up, wide, x, y\)"):
         shardplan.plan(examples / "mlp.json", explain="other")
+
+
+def test_a_layout_in_a_spec_keeps_its_mesh():
+    layout = shardplan.Layout("[a,b]", (8, 16), "b=2,a=2")
+    spec = mlp() | {"layouts": {"x": layout}}
+    assert shardplan.plan(spec).layouts["x"] == layout
+    for model, options in [(spec | {"mesh": "a=2,b=2"}, {}), (spec, {"mesh": "a=2,b=2"})]:
+        with pytest.raises(shardplan.Error, match="is a layout on b=2,a=2, but the mesh is a=2,b=2"):
+            shardplan.plan(model, **options)
