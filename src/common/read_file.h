@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <memory>
@@ -23,10 +24,11 @@ class FileReader {
 
   // Appends the next piece to `text`. Returns false at the end.
   bool read_more(std::string& text) {
-    constexpr unsigned kPiece = 1 << 16;
+    // Pieces start small, so that a small file touches little memory.
+    const auto piece = static_cast<unsigned>(std::clamp<int64_t>(bytes_read_, 1 << 12, 1 << 16));
     const size_t size = text.size();
-    text.resize(size + kPiece);
-    const int count = gzread(file_.get(), &text[size], kPiece);
+    text.resize(size + piece);
+    const int count = gzread(file_.get(), &text[size], piece);
     int status = Z_OK;
     gzerror(file_.get(), &status);
     if (status == Z_ERRNO) refuse(std::generic_category().message(errno));

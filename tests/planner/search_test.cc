@@ -175,6 +175,24 @@ TEST(Search, StridedPartsPayForPackingWhereTheClusterSaysSo) {
   EXPECT_NEAR(extra_seconds("[x,-]", "[-,x]"), 2, 1e-9);
 }
 
+TEST(Search, AGlobMatchesWholeNames) {
+  const std::string json =
+      spec("a.1.w:8 a.11.w:8 b.1.w:8 a.1.wx:8", {node("Sum", "a.1.w a.11.w b.1.w a.1.wx", "y")});
+  for (const auto& [glob, matched] : std::vector<std::pair<std::string, std::string>>{{"*.1.*", "ynyy"},
+                                                                                      {"a.*w", "yynn"},
+                                                                                      {"?.1.w", "ynyn"},
+                                                                                      {"[b-z].1*", "nnyn"},
+                                                                                      {"*1.w[x]", "nnny"},
+                                                                                      {"a\\.11*", "nynn"},
+                                                                                      {"?????", "ynyn"}}) {
+    const Plan planned = plan_spec(json, on("x=2", {{"*", "[-]"}, {glob, "[x]"}}));
+    std::string found;
+    for (const char* name : {"a.1.w", "a.11.w", "b.1.w", "a.1.wx"})
+      found += to_string(home(planned, name)) == "[x]" ? 'y' : 'n';
+    EXPECT_EQ(found, matched) << glob;
+  }
+}
+
 TEST(Search, FlagsOverrideTheSpec) {
   const std::string json =
       spec("a:8,8", {node("Relu", "a", "y")}, R"("mesh": "dp=4", "layouts": {"*": "[dp,-]"})");
