@@ -11,8 +11,15 @@
 namespace shardplan {
 namespace {
 
-// Each holds up to two slabs.
 constexpr int kMostThreads = 4;
+// For all threads together. Each may also hold as much again, packed.
+constexpr int64_t kRoomForSlabs = 64 << 20;
+
+int worker_count() { return std::min(thread_count(), kMostThreads); }
+
+Transfer transfer_of(const PlacedTensor& tensor, const Placement& to) {
+  return {tensor.type, tensor.placement, to, kRoomForSlabs / worker_count()};
+}
 
 // A tensor's transfer, and for each of its holders on either side, their shards in the files at hand.
 struct Job {
@@ -49,7 +56,7 @@ class Worker {
     const bool trusts_first = job.tensor->placement.parts().size() == 1;
     for (const Job::Group& group : job.from) {
       if (!find_source(job, group, window)) continue;
-      const std::span<const char> bytes = gather();
+      const std::span<const char> bytes = gather(window);
       for (size_t i = trusts_first ? 1 : 0; i < group.shards.size(); ++i) {
         const Shard& shard = group.shards[i];
         if (shard.file->has(shard.offset + share_.offset(), bytes)) continue;
@@ -62,15 +69,32 @@ class Worker {
 
   void write(const Job& job, const Window& window) {
     if (!assemble(job, window)) return;
+    std::vector<const Job::Group*> batched;
+    const auto write_batch = [&] {
+      batch_.gather(slab_.data(), window);
+      for (size_t i = 0; i < batched.size(); ++i) write(*batched[i], batch_.share(i), batch_.bytes(i));
+      batch_.clear();
+      batched.clear();
+    };
     for (const Job::Group& group : job.to) {
       share_.find(job.transfer.to().dims, group.position, window);
       if (share_.size() == 0) continue;
-      const std::span<const char> bytes = gather();
-      for (const Shard& shard : group.shards) shard.file->write(shard.offset + share_.offset(), bytes);
+      if (const auto bytes = stretch()) {
+        write(group, share_, *bytes);
+        continue;
+      }
+      batch_.add(share_);
+      batched.push_back(&group);
+      if (batch_.is_full()) write_batch();
     }
+    write_batch();
   }
 
  private:
+  static void write(const Job::Group& group, const Share& share, std::span<const char> bytes) {
+    for (const Shard& shard : group.shards) shard.file->write(shard.offset + share.offset(), bytes);
+  }
+
   // Returns whether the target needs any of it.
   bool find_source(const Job& job, const Job::Group& group, const Window& window) {
     share_.find(job.transfer.from().dims, group.position, window);
@@ -83,22 +107,36 @@ class Worker {
       wanted_.find(job.transfer.to().dims, *job.only, window);
       if (wanted_.size() == 0) return false;
     }
-    room(slab_, size_of(window));
+    if (std::ssize(slab_) < size_of(window)) slab_ = std::vector<char>(size_of(window));
+    batch_.clear();
+    const auto scatter_batch = [&] {
+      batch_.scatter(slab_.data(), window);
+      batch_.clear();
+    };
     for (const Job::Group& group : job.from) {
       if (!find_source(job, group, window)) continue;
+      const std::optional<std::span<char>> in_place = stretch();
+      // Where holders overlap, the last one's bytes must stay.
+      if (in_place || batch_.is_full()) scatter_batch();
       const Shard& shard = group.shards.front();
-      const std::optional<int64_t> stretch = share_.stretch();
-      char* into = stretch ? &slab_[*stretch] : room(packed_, share_.size());
-      shard.file->read(shard.offset + share_.offset(), std::span(into, share_.size()));
-      if (!stretch) share_.scatter(slab_.data(), into);
+      shard.file->read(shard.offset + share_.offset(), in_place ? *in_place : batch_.add(share_));
     }
+    scatter_batch();
     return true;
   }
 
-  std::span<const char> gather() {
-    const std::optional<int64_t> stretch = share_.stretch();
-    if (!stretch) share_.gather(slab_.data(), room(packed_, share_.size()));
-    return {stretch ? &slab_[*stretch] : packed_.data(), static_cast<size_t>(share_.size())};
+  std::optional<std::span<char>> stretch() {
+    const std::optional<int64_t> start = share_.stretch();
+    if (!start) return std::nullopt;
+    return std::span(slab_).subspan(*start, share_.size());
+  }
+
+  std::span<const char> gather(const Window& window) {
+    if (const auto bytes = stretch()) return *bytes;
+    batch_.clear();
+    const std::span<char> bytes = batch_.add(share_);
+    batch_.gather(slab_.data(), window);
+    return bytes;
   }
 
   // The file whose copy is in the slab, where this shard differs from it.
@@ -112,13 +150,8 @@ class Worker {
     return *last->shards.front().file;
   }
 
-  static char* room(std::vector<char>& buffer, int64_t size) {
-    if (std::ssize(buffer) < size) buffer = std::vector<char>(size);
-    return buffer.data();
-  }
-
   std::vector<char> slab_;
-  std::vector<char> packed_;
+  Batch batch_;
   Share share_;
   Share wanted_;
 };
@@ -188,7 +221,7 @@ void Stream::check() {
     const PlacedTensor& placed = source_.contents.tensors[tensor];
     const Placement& to = target_.tensors[tensor].placement;
     within("tensor '" + placed.name + "'", [&] {
-      if (placed.type.bits() < 8) Transfer(placed.type, placed.placement, to);
+      if (placed.type.bits() < 8) transfer_of(placed, to);
       find_absent(source_, tensor, to, options_.rank ? to.mesh().position_of(*options_.rank) : std::nullopt,
                   absent);
       for (const int64_t rank : absent) {
@@ -217,7 +250,7 @@ void Stream::run(const std::vector<int>& tensors, const Shards* files) {
   const auto make_job = [&](int tensor) {
     const PlacedTensor& placed = source_.contents.tensors[tensor];
     const Placement& to = target_.tensors[tensor].placement;
-    Job job{&placed, Transfer(placed.type, placed.placement, to)};
+    Job job{&placed, transfer_of(placed, to)};
     job.from = groups_in(source_.shards, tensor, job.transfer.from());
     if (files != nullptr) job.to = groups_in(*files, tensor, job.transfer.to());
     if (!options_.rank) return job;
@@ -263,7 +296,7 @@ void Stream::run(const std::vector<int>& tensors, const Shards* files) {
     }
   };
   // Not parallel_for, since progress is reported on the caller's thread and the others mostly wait on files.
-  std::vector<std::future<void>> helpers(std::min(thread_count(), kMostThreads) - 1);
+  std::vector<std::future<void>> helpers(worker_count() - 1);
   for (std::future<void>& helper : helpers) helper = std::async(std::launch::async, work, false);
   work(true);
   for (std::future<void>& helper : helpers) helper.get();

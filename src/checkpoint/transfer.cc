@@ -10,7 +10,12 @@ namespace shardplan {
 namespace {
 
 // A slab should stay in a core's cache, but give each rank enough to be worth a system call.
-constexpr int64_t kLeastSlab = 512 << 10, kLeastShare = 64 << 10, kLargestSlab = 16 << 20;
+constexpr int64_t kLeastSlab = 512 << 10, kLeastShare = 128 << 10;
+
+// Every rank is asked for its share of each slab, so there must not be a lane for each.
+constexpr int64_t kMostLanes = 16;
+// A batch should stay in that cache too, and a band of its rows in the smallest.
+constexpr int64_t kFullBatch = 512 << 10, kLeastBand = 16 << 10, kLeastBandRows = 32;
 
 using Dims = std::vector<std::vector<Split>>;
 
@@ -82,12 +87,32 @@ std::vector<Holders> holders_of(const Placement& placement) {
   return holders;
 }
 
-// Among how many holders a slab is dealt out.
-int64_t ways_of(const Dims& dims) {
+// No holder has indices on both sides of a multiple of this.
+int64_t seam_of(const std::vector<Split>& splits, int64_t extent) {
+  const auto& digits = splits.front().digits();
+  return splits.size() > 1 || digits.empty() || digits.front().is_local() ? extent : digits.front().block;
+}
+
+Shape lane_of(const Shape& shape, const Dims& from, const Dims& to) {
+  Shape lane = shape;
+  int64_t lanes_left = kMostLanes;
+  for (size_t dim = 1; dim < shape.size(); ++dim) {
+    const int64_t a = seam_of(from[dim], shape[dim]), b = seam_of(to[dim], shape[dim]);
+    if (a / std::gcd(a, b) > shape[dim] / b) continue;
+    const int64_t seam = std::lcm(a, b);
+    lane[dim] = std::min(shape[dim], seam * ceil_div(ceil_div(shape[dim], seam), lanes_left));
+    lanes_left /= ceil_div(shape[dim], lane[dim]);
+  }
+  return lane;
+}
+
+// Among how many holders a slab of one lane is dealt out.
+int64_t ways_of(const Dims& dims, const Shape& lane) {
   int64_t ways = 1;
   for (size_t dim = 0; dim < dims.size(); ++dim) {
     const Split& split = dims[dim].front();
-    if (dim > 0 || !split.is_contiguous()) ways *= group_size(split.axes());
+    if (dim > 0 || !split.is_contiguous())
+      ways *= ceil_div(group_size(split.axes()), std::max<int64_t>(1, split.extent() / lane[dim]));
   }
   return ways;
 }
@@ -132,36 +157,75 @@ std::optional<int64_t> Share::stretch() const {
   return last - first + 1 == size_ ? std::optional(first) : std::nullopt;
 }
 
-char* Share::copy(size_t dim, char* slab, char* packed, bool gathers) const {
-  // The rows are the dimension before the last cut, so that one loop takes a run from each of them.
-  const auto take_rows = [&](char* first, int64_t rows) {
-    const int64_t unit = strides_[last_cut_], stride = strides_[dim];
-    int64_t width = 0, done = 0;
-    for (const Range& run : ranges_[last_cut_]) width += run.size() * unit;
-    for (const Range& run : ranges_[last_cut_]) {
-      if (gathers) {
-        copy_rows(packed + done, width, first + run.begin * unit, stride, rows, run.size() * unit);
-      } else {
-        copy_rows(first + run.begin * unit, stride, packed + done, width, rows, run.size() * unit);
-      }
-      done += run.size() * unit;
-    }
-    return packed + rows * width;
-  };
-  if (last_cut_ == 0) return take_rows(slab, 1);
-  for (const Range& range : ranges_[dim]) {
-    if (dim + 1 == last_cut_) {
-      packed = take_rows(slab + range.begin * strides_[dim], range.size());
-      continue;
-    }
-    for (int64_t i = range.begin; i < range.end; ++i) {
-      packed = copy(dim + 1, slab + i * strides_[dim], packed, gathers);
-    }
+char* Share::copy(Range rows, char* slab, char* packed, bool gathers) const {
+  const std::vector<Range>& held = ranges_.front();
+  for (auto range = std::ranges::upper_bound(held, rows.begin, {}, &Range::end);
+       range != held.end() && range->begin < rows.end; ++range) {
+    packed =
+        copy(0, {std::max(range->begin, rows.begin), std::min(range->end, rows.end)}, slab, packed, gathers);
   }
   return packed;
 }
 
-Transfer::Transfer(const StoredType& type, const Placement& from, const Placement& to)
+char* Share::copy(size_t dim, Range range, char* slab, char* packed, bool gathers) const {
+  const int64_t stride = strides_[dim];
+  char* first = slab + range.begin * stride;
+  if (dim + 1 < last_cut_) {
+    for (int64_t i = 0; i < range.size(); ++i) {
+      for (const Range& inner : ranges_[dim + 1])
+        packed = copy(dim + 1, inner, first + i * stride, packed, gathers);
+    }
+    return packed;
+  }
+  if (last_cut_ == 0) {
+    copy_rows(gathers ? packed : first, 0, gathers ? first : packed, 0, 1, range.size() * stride);
+    return packed + range.size() * stride;
+  }
+  // This is the dimension before the last cut, so one loop takes a run from each of its rows.
+  const int64_t unit = strides_[last_cut_];
+  int64_t width = 0, done = 0;
+  for (const Range& run : ranges_[last_cut_]) width += run.size() * unit;
+  for (const Range& run : ranges_[last_cut_]) {
+    if (gathers) {
+      copy_rows(packed + done, width, first + run.begin * unit, stride, range.size(), run.size() * unit);
+    } else {
+      copy_rows(first + run.begin * unit, stride, packed + done, width, range.size(), run.size() * unit);
+    }
+    done += run.size() * unit;
+  }
+  return packed + range.size() * width;
+}
+
+std::span<char> Batch::add(const Share& share) {
+  shares_.push_back(share);
+  starts_.push_back(starts_.back() + share.size());
+  if (std::ssize(packed_) < starts_.back()) packed_.resize(starts_.back());
+  return bytes(size() - 1);
+}
+
+void Batch::clear() {
+  shares_.clear();
+  starts_.resize(1);
+}
+
+bool Batch::is_full() const { return starts_.back() >= kFullBatch; }
+
+std::span<char> Batch::bytes(size_t index) {
+  return std::span(packed_).subspan(starts_[index], shares_[index].size());
+}
+
+void Batch::copy(char* slab, const Window& window, bool gathers) {
+  if (shares_.empty()) return;
+  const int64_t rows = window.front().size();
+  const int64_t band = std::max(kLeastBandRows, kLeastBand / (size_of(window) / rows));
+  std::vector<char*> next(size());
+  for (size_t i = 0; i < size(); ++i) next[i] = bytes(i).data();
+  for (int64_t row = 0; row < rows; row += band) {
+    for (size_t i = 0; i < size(); ++i) next[i] = shares_[i].copy({row, row + band}, slab, next[i], gathers);
+  }
+}
+
+Transfer::Transfer(const StoredType& type, const Placement& from, const Placement& to, int64_t largest_slab)
     : from_{.holders = holders_of(from)}, to_{.holders = holders_of(to)} {
   const auto append = [&](int64_t extent, std::vector<Split> source, std::vector<Split> target) {
     shape_.push_back(extent);
@@ -189,15 +253,16 @@ Transfer::Transfer(const StoredType& type, const Placement& from, const Placemen
   }
   const int64_t bytes = bits * group / 8;
   append(bytes, {Split(bytes)}, {Split(bytes)});
-  cut_into_slabs();
+  cut_into_slabs(largest_slab);
 }
 
-void Transfer::cut_into_slabs() {
-  const int64_t ways = std::max(ways_of(from_.dims), ways_of(to_.dims));
-  const int64_t room = std::clamp(ways * kLeastShare, kLeastSlab, kLargestSlab);
-  const Shape strides = row_major_strides(shape_);
+void Transfer::cut_into_slabs(int64_t largest) {
+  const Shape lane = lane_of(shape_, from_.dims, to_.dims);
+  const int64_t ways = std::max(ways_of(from_.dims, lane), ways_of(to_.dims, lane));
+  const int64_t room = std::clamp(ways * kLeastShare, kLeastSlab, largest);
+  const Shape strides = row_major_strides(lane);
   for (size_t dim = 0; dim < shape_.size(); ++dim) {
-    slab_shape_.push_back(std::clamp<int64_t>(room / strides[dim], 1, shape_[dim]));
+    slab_shape_.push_back(std::clamp<int64_t>(room / strides[dim], 1, lane[dim]));
     slabs_.push_back(ceil_div(shape_[dim], slab_shape_[dim]));
   }
 }

@@ -1,6 +1,9 @@
 // A tensor goes from one placement to another a slab at a time. A slab is a stretch of the whole tensor's
 // bytes in row-major order. Ranks keep their elements in that order too, so a rank's share of a slab is one
 // stretch of its file, and takes one read or write however short the rows are.
+//
+// Where both placements cut the columns at the same places, the lanes between those are taken as tensors of
+// their own. A slab then reaches fewer ranks, and gives each more.
 #pragma once
 
 #include "checkpoint/placement.h"
@@ -29,17 +32,40 @@ class Share {
   bool meets(const Share& other) const;
   // Where it starts in the slab, if it is one stretch there too.
   std::optional<int64_t> stretch() const;
-  void gather(char* slab, char* packed) const { copy(0, slab, packed, true); }
-  void scatter(char* slab, char* packed) const { copy(0, slab, packed, false); }
+  // Copies its bytes of these rows of the slab, to or from `packed`. Returns where they end there.
+  char* copy(Range rows, char* slab, char* packed, bool gathers) const;
 
  private:
-  char* copy(size_t dim, char* slab, char* packed, bool gathers) const;
+  char* copy(size_t dim, Range range, char* slab, char* packed, bool gathers) const;
 
   std::vector<std::vector<Range>> ranges_;  // Within the slab.
   Shape strides_;
   size_t last_cut_ = 0;  // It has all of each later dimension.
   int64_t offset_ = 0;
   int64_t size_ = 0;
+};
+
+// Shares of one slab, packed end to end. They are copied together, a few rows at a time, since narrow ones
+// would each fetch the same cache lines again.
+class Batch {
+ public:
+  // Returns its bytes, which move when the next is added.
+  std::span<char> add(const Share& share);
+  void clear();
+  bool is_full() const;
+  size_t size() const { return shares_.size(); }
+  const Share& share(size_t index) const { return shares_[index]; }
+  std::span<char> bytes(size_t index);
+
+  void gather(char* slab, const Window& window) { copy(slab, window, true); }
+  void scatter(char* slab, const Window& window) { copy(slab, window, false); }
+
+ private:
+  void copy(char* slab, const Window& window, bool gathers);
+
+  std::vector<Share> shares_;
+  Shape starts_ = {0};
+  std::vector<char> packed_;
 };
 
 // Both placements of a tensor that is not empty, as a tensor of bytes.
@@ -51,7 +77,7 @@ class Transfer {
   };
 
   // Throws Error if either would cut a byte in two.
-  Transfer(const StoredType& type, const Placement& from, const Placement& to);
+  Transfer(const StoredType& type, const Placement& from, const Placement& to, int64_t largest_slab);
 
   const Side& from() const { return from_; }
   const Side& to() const { return to_; }
@@ -59,7 +85,7 @@ class Transfer {
   Window slab(int64_t index) const;
 
  private:
-  void cut_into_slabs();
+  void cut_into_slabs(int64_t largest);
 
   Side from_;
   Side to_;
