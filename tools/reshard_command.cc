@@ -10,6 +10,7 @@
 #include <iostream>
 
 #include "cli/interrupt.h"
+#include "common/fail.h"
 #include "common/json_line.h"
 #include "common/units.h"
 #include "shardplan/checkpoint/reshard.h"
@@ -26,6 +27,7 @@ struct ReshardArguments {
   std::optional<std::string> to;
   std::optional<int64_t> rank;
   std::string prefix;
+  std::vector<std::string> aliases;
   bool json = false;
 };
 
@@ -63,6 +65,11 @@ class ProgressBar {
 
 Resharded run(const ReshardArguments& arguments) {
   ReshardOptions options{.rank = arguments.rank, .prefix = arguments.prefix, .stop = &interrupted};
+  for (const std::string& alias : arguments.aliases) {
+    const size_t equals = alias.find('=');
+    if (equals == std::string::npos) fail("--alias takes SAVED=NAME, not '{}'", alias);
+    options.aliases.push_back({alias.substr(0, equals), alias.substr(equals + 1)});
+  }
   if (arguments.from) options.from = read_checkpoint_layouts(*arguments.from);
   if (arguments.to) options.to = read_checkpoint_layouts(*arguments.to);
   ProgressBar bar;
@@ -122,6 +129,8 @@ void add_reshard_command(CLI::App& app) {
   option("--to", "LAYOUTS", arguments->to, "By default, unsharded");
   option("--rank", "N", arguments->rank, "Make only this rank's file");
   option("--prefix", "TEXT", arguments->prefix, "Starts names in the layouts, but not in the checkpoint");
+  option("--alias", "SAVED=NAME", arguments->aliases, "The layouts' name for a saved tensor; * is any text")
+      ->allow_extra_args(false);
   command.add_flag("--json", arguments->json, "Print one JSON object");
   command.footer(R"(LAYOUTS is a plan file, a MindSpore strategy file, or a JSON list such as
   {"mesh": "tp=8", "layouts": {"*.c_attn.weight": "[-,3.tp]", "*.c_proj.weight": "[tp,-]"}}

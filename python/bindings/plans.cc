@@ -217,8 +217,11 @@ CheckpointLayouts layouts_of(nb::handle side) {
 }
 
 nb::tuple reshard_files(const nb::bytes& source, const nb::bytes& target, nb::handle from, nb::handle to,
-                        std::optional<int64_t> rank, const std::string& prefix, nb::handle progress) {
+                        std::optional<int64_t> rank, const std::string& prefix, const nb::dict& aliases,
+                        nb::handle progress) {
   ReshardOptions options = {.from = layouts_of(from), .to = layouts_of(to), .rank = rank, .prefix = prefix};
+  for (const auto& [saved, name] : aliases)
+    options.aliases.push_back({nb::cast<std::string>(saved), nb::cast<std::string>(name)});
   if (!progress.is_none()) {
     options.progress = [progress](int64_t done, int64_t total) {
       const nb::gil_scoped_acquire held;
@@ -275,7 +278,7 @@ void bind_plans(nb::module_& module) {
            })
       .def("run", run, "inputs"_a, "seed"_a.none(), "steps"_a.none(), "verify"_a);
   module.def("reshard", reshard_files, "source"_a, "target"_a, "from_"_a.none(), "to"_a.none(),
-             "rank"_a.none(), "prefix"_a, "progress"_a.none());
+             "rank"_a.none(), "prefix"_a, "aliases"_a, "progress"_a.none());
   module.def("load", load, "file"_a, "content"_a.none());
   module.def("plan", make_plan, "file"_a, "content"_a.none(), "flags"_a, "inputs"_a);
 }

@@ -167,5 +167,6 @@ def reshard(
     to: Plan | bytes | str | None,
     rank: int | None,
     prefix: str,
+    aliases: dict[str, str],
     progress: Callable[[int, int], object] | None,
 ) -> tuple[list[bytes], int, int, list[str], list[str]]: ...

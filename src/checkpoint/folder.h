@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace shardplan {
@@ -18,11 +19,14 @@ struct Listing {
   std::vector<std::string> tensors;
 };
 
-// The .safetensors files in a folder and in its ranks' folders, in order.
-std::vector<ListedFile> safetensors_in(const std::filesystem::path& folder);
+// The .safetensors files in a folder, in order. If names are read for ranks, also those in its ranks'
+// folders.
+std::vector<ListedFile> safetensors_in(const std::filesystem::path& folder, bool with_ranks);
 
-// Of a folder or a single file. If several ranks are expected and no name has the word, the number in which
-// the names differ is the rank. Throws Error if there are none, or if some are plainly missing.
-Listing list_checkpoint(const std::filesystem::path& source, bool expects_ranks);
+// Of a folder, an index or a single file. If several ranks are expected and no name has the word, the number
+// in which the names differ is the rank. Throws Error if there are none, if some are plainly missing, or if
+// an index and the file it stands in for are both there.
+Listing list_checkpoint(const std::filesystem::path& source, bool expects_ranks,
+                        std::vector<std::string>& warnings);
 
 }  // namespace shardplan

@@ -37,11 +37,6 @@ struct LayoutRules {
   bool are_even = false;
 };
 
-// For each name, the last rule that matches it or the parameter whose optimizer state it is, or null. Throws
-// Error if a rule that matches nothing may be meant for one of them.
-std::vector<const LayoutRule*> match_rules(const LayoutRules& layouts, const std::vector<std::string>& names,
-                                           const std::string& prefix, std::vector<std::string>& warnings);
-
 // The parameter of "adam_m.NAME", "optimizer.state.NAME.exp_avg" and the like.
 std::optional<std::string> parameter_of_state(std::string_view name);
 

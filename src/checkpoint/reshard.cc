@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/folder.h"
+#include "checkpoint/matching.h"
 #include "checkpoint/staging.h"
 #include "checkpoint/stream.h"
 #include "common/fail.h"
@@ -24,6 +25,36 @@ void require_apart(const fs::path& source, const fs::path& target) {
   }
 }
 
+// A plan has a tied tensor under one name. Under another it would go whole to every rank, but equal bytes do
+// not prove a tie, so the user must say.
+void require_no_unnamed_twins(const Source& source, const Contents& target,
+                              const std::vector<const LayoutRule*>& rules, const ReshardOptions& options) {
+  constexpr size_t kWidestElement = 8;
+  std::map<std::pair<std::string, size_t>, int> unnamed;
+  const auto key_of = [&](int tensor, const std::string& sample) {
+    return std::pair(to_string(target.tensors[tensor].type), std::hash<std::string>()(sample));
+  };
+  for (int tensor = 0; tensor < std::ssize(rules); ++tensor) {
+    const std::string& name = target.tensors[tensor].name;
+    if (rules[tensor] != nullptr || alias_of(name, options.aliases) == name) continue;
+    // Any two tensors may be all zeros or all ones.
+    const std::string sample = source.shards.sample(tensor);
+    const bool varies = sample.size() > kWidestElement && !sample.starts_with(sample.substr(kWidestElement));
+    if (varies) unnamed.emplace(key_of(tensor, sample), tensor);
+  }
+  for (int tensor = 0; tensor < std::ssize(rules) && !unnamed.empty(); ++tensor) {
+    const PlacedTensor& named = target.tensors[tensor];
+    if (rules[tensor] == nullptr || named.placement.shape_at(0) == named.type.shape) continue;
+    const auto twin = unnamed.find(key_of(tensor, source.shards.sample(tensor)));
+    if (twin == unnamed.end()) continue;
+    fail(
+        "--to splits '{0}' but has no layout for '{1}', which looks like a copy of it. If they are tied, "
+        "give "
+        "--alias {1}={2} to split both; if not, give --alias {1}={1} to keep it whole",
+        named.name, target.tensors[twin->second].name, rules[tensor]->glob);
+  }
+}
+
 Contents target_contents(const Source& source, const ReshardOptions& options, Resharded& result) {
   Contents contents{options.to ? options.to->mesh : Mesh()};
   if (options.rank && !contents.mesh.position_of(*options.rank)) {
@@ -33,7 +64,10 @@ Contents target_contents(const Source& source, const ReshardOptions& options, Re
   const std::vector<std::string>& names = source.shards.names();
   std::vector<const LayoutRule*> rules(names.size());
   if (options.to) {
-    rules = within("--to", [&] { return match_rules(*options.to, names, options.prefix, result.warnings); });
+    const SavedTensors saved = {names, source.metadata, [&](const LayoutRule& rule, int tensor) {
+                                  rule.place(source.contents.tensors[tensor].type.shape);
+                                }};
+    rules = within("--to", [&] { return match_rules(*options.to, saved, options, result.warnings); });
   }
   contents.tensors.reserve(names.size());
   for (size_t tensor = 0; tensor < names.size(); ++tensor) {
@@ -45,6 +79,7 @@ Contents target_contents(const Source& source, const ReshardOptions& options, Re
                                            : Placement({TensorLayout::replicated(contents.mesh, type.shape)});
          })});
   }
+  if (options.to && options.to->are_of_model) require_no_unnamed_twins(source, contents, rules, options);
   std::ranges::sort(result.unnamed);
   return contents;
 }
@@ -71,7 +106,7 @@ class Target {
   void require_no_strangers(std::optional<int64_t> only) const {
     if (!fs::exists(folder_)) return;
     bool is_first = true;
-    for (const auto& [path, named] : safetensors_in(folder_)) {
+    for (const auto& [path, named] : safetensors_in(folder_, true)) {
       const int64_t rank = named.value_or(0);
       if (path != path_of(rank) || !sorted_.mesh.position_of(rank)) refuse_to_replace(path);
       // When each rank makes its own, one of the others stands for all.

@@ -19,7 +19,9 @@ void Shards::add(int64_t rank, File file, const Header& header) {
     const int tensor = number(name);
     if (const auto other = find(rank, tensor)) {
       fail(
-          "both {} and {} have '{}'; a source is one checkpoint, whose ranks are named as rank_N.safetensors",
+          "both {} and {} have '{}'; give one checkpoint's file or index as the source, or name ranks' files "
+          "as "
+          "rank_N.safetensors",
           other->file->path().string(), file.path().string(), name);
     }
     const auto [found, is_new] = type_numbers_.try_emplace({type.dtype, type.shape}, types_.size());
@@ -48,6 +50,17 @@ std::optional<Shard> Shards::find(int64_t rank, int tensor) const {
     }
   }
   return std::nullopt;
+}
+
+std::string Shards::sample(int tensor) const {
+  constexpr int64_t kSample = 1024;
+  for (const auto& [rank, members] : ranks_) {
+    const auto shard = find(rank, tensor);
+    if (!shard) continue;
+    const int64_t size = shard->type->bytes(), count = std::min(size, kSample);
+    return shard->file->read(shard->offset + (size - count) / 2, count);
+  }
+  return "";
 }
 
 void Shards::close() {

@@ -36,6 +36,8 @@ class Shards {
   // The rank's first.
   const File& file_of(int64_t rank) const { return *ranks_.at(rank).front().file; }
   std::optional<Shard> find(int64_t rank, int tensor) const;
+  // 1 KiB from the middle of the tensor's first shard.
+  std::string sample(int tensor) const;
   void close();
 
  private:

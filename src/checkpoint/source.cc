@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "checkpoint/folder.h"
+#include "checkpoint/matching.h"
 #include "common/fail.h"
 #include "common/units.h"
 
@@ -53,7 +54,7 @@ class SourceReader {
   std::string path_of(int64_t rank) const { return shards().file_of(rank).path().string(); }
 
   void read_files(const std::filesystem::path& path) {
-    const Listing listing = list_checkpoint(path, options_.from && options_.from->mesh.size() > 1);
+    const Listing listing = list_checkpoint(path, options_.from && options_.from->mesh.size() > 1, warnings_);
     first_ = listing.files.empty() ? "" : listing.files.front().path.string();
     std::string ranked, unranked;
     for (const ListedFile& listed : listing.files) {
@@ -62,12 +63,15 @@ class SourceReader {
       const auto rank = rank_of(listed, take(header.metadata, kRankKey));
       (rank ? ranked : unranked) = listed.path.string();
       if (!ranked.empty() && !unranked.empty()) {
-        fail("{} is of one rank, but {} is of none; a source is one checkpoint", ranked, unranked);
+        fail("{} is named as one rank's, but {} is not; a source is one checkpoint", ranked, unranked);
       }
       merge_metadata(header.metadata, listed.path.string());
       source_.shards.add(rank.value_or(0), std::move(file), header);
     }
     ranks_ = shards().ranks();
+    if (options_.rank && options_.from && options_.from->mesh.size() > 1 && !unranked.empty()) {
+      fail("the name of {} does not say which rank it is of; name it rank_N.safetensors", unranked);
+    }
     for (const std::string& name : listing.tensors) {
       if (!shards().find(0, source_.shards.number(name))) {
         fail("the index of {} lists '{}', but none of its files has it", path.string(), name);
@@ -114,10 +118,14 @@ class SourceReader {
     for (const int64_t rank : ranks_) {
       if (mesh().position_of(rank)) continue;
       if (!options_.from && record_.empty()) {
-        fail("it has the files of ranks {}, which do not say how they are split; give --from",
-             rank_list_text(ranks_));
+        fail(
+            "names such as {} are those of ranks' shards, which do not say how they are split; give --from, "
+            "or "
+            "rename the files if they are unsharded",
+            path_of(rank));
       }
-      fail("{} is of rank {}, which the mesh {} does not have", path_of(rank), rank, to_string(mesh()));
+      fail("{} is of rank {} by its name, which the mesh {} does not have", path_of(rank), rank,
+           to_string(mesh()));
     }
     if (!options_.rank && !is_complete()) fail("{}", missing_shards_text(absent_from(mesh())));
   }
@@ -134,8 +142,10 @@ class SourceReader {
     const std::vector<std::string>& names = shards().names();
     std::vector<const LayoutRule*> rules(names.size());
     if (options_.from) {
-      rules =
-          within("--from", [&] { return match_rules(*options_.from, names, options_.prefix, warnings_); });
+      const SavedTensors saved = {names, source_.metadata, [&](const LayoutRule& rule, int tensor) {
+                                    check_shards(tensor, place(tensor, &rule), false);
+                                  }};
+      rules = within("--from", [&] { return match_rules(*options_.from, saved, options_, warnings_); });
     }
     for (int tensor = 0; tensor < std::ssize(names); ++tensor) {
       within("tensor '" + names[tensor] + "'", [&] {
@@ -242,17 +252,10 @@ class SourceReader {
 
   // Of a sample of each tensor, so that ranks which are made one by one agree on it.
   std::string fingerprint() const {
-    constexpr int64_t kSample = 1024;
     uLong crc = 0;
     for (int tensor = 0; tensor < std::ssize(shards().names()); ++tensor) {
-      for (const int64_t rank : ranks_) {
-        const auto shard = shards().find(rank, tensor);
-        if (!shard) continue;
-        const int64_t size = shard->type->bytes(), count = std::min(size, kSample);
-        const std::string sample = shard->file->read(shard->offset + (size - count) / 2, count);
-        crc = crc32_z(crc, reinterpret_cast<const Bytef*>(sample.data()), sample.size());
-        break;
-      }
+      const std::string sample = shards().sample(tensor);
+      crc = crc32_z(crc, reinterpret_cast<const Bytef*>(sample.data()), sample.size());
     }
     return fmt::format("{:08x}", crc);
   }

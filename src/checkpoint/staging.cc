@@ -66,10 +66,12 @@ void Staging::commit() {
       refuse_to_replace(destination);
     }
   }
-  for (const fs::path& destination : fresh) {
-    std::error_code error;
-    fs::rename(staged(destination), destination, error);
-    check(error, destination);
+  for (size_t moved = 0; moved < fresh.size(); ++moved) {
+    // A full disk may have no room for a name, and the first ranks alone could pass for a checkpoint.
+    std::error_code error, ignored;
+    fs::rename(staged(fresh[moved]), fresh[moved], error);
+    for (size_t i = 0; error && i < moved; ++i) fs::remove(fresh[i], ignored);
+    check(error, fresh[moved]);
   }
 }
 

@@ -17,7 +17,7 @@ class Staging {
   ~Staging();
 
   File create(const std::filesystem::path& destination, int64_t size);
-  // Moves each file to its destination. One that is there already must have the same bytes.
+  // Moves each file to its destination, or none. One that is there already must have the same bytes.
   void commit();
 
  private:

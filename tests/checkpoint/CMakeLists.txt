@@ -1,2 +1,2 @@
 shardplan_test(checkpoint SOURCES reshard_test.cc
-  LIBRARIES shardplan::checkpoint nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  LIBRARIES shardplan::checkpoint shardplan::parallel nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -2,10 +2,12 @@
 
 #include <sys/resource.h>
 
+#include <csignal>
 #include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "common/parallel.h"
 #include "common/read_file.h"
 #include "random_layout.h"
 #include "support.h"
@@ -18,6 +20,7 @@ using Json = nlohmann::json;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::IsEmpty;
 
 struct Stored {
   std::string dtype;
@@ -168,6 +171,16 @@ TEST_F(Reshard, TensorsOfManySlabsAreCutAlongEachDimension) {
   }
 }
 
+TEST_F(Reshard, ColumnsThatBothSidesCutAlikeAreMovedApart) {
+  const Stored whole = noise("U32", 32, {1201, 3, 190});
+  const auto on = [&](const char* mesh, const char* text) {
+    return parse_layout(text, whole.shape, Mesh::parse(mesh));
+  };
+  expect_right(whole, on("x=2", "[-,-,x:96]"), on("x=32", "[-,-,x]"));
+  expect_right(whole, on("x=3,y=6", "[-,x,y]"), on("x=3,y=4", "[-,x,y:48]"));
+  expect_right(whole, on("x=2,y=5", "[x,-,y]"), on("x=5,y=3", "[-,-,x.2.y]"));
+}
+
 // 64 query heads and 8 key heads, each of 2 rows or columns.
 std::string fused(int ranks, int dim) {
   const std::string key = ranks > 8 ? fmt::format("tp/{}", ranks / 8) : "tp";
@@ -302,19 +315,88 @@ TEST_F(Reshard, ReadsTheFileNamesOfOtherTools) {
   }
 }
 
+constexpr const char* kIndex =
+    R"({"weight_map": {"v": "model-00001-of-00002.safetensors", "w": "model-00002-of-00002.safetensors"}})";
+
 TEST_F(Reshard, ReadsAnUnshardedCheckpointOfSeveralFiles) {
   save("a/model-00001-of-00002.safetensors", {{"v", text("ab")}});
   EXPECT_THAT(refusal("a", ""), HasSubstr("model-00002-of-00002.safetensors is missing"));
   save("a/model-00002-of-00002.safetensors", {{"w", text("cd")}});
   save("a/consolidated.safetensors", {{"w", text("xx")}});
   EXPECT_THAT(refusal("a", ""), HasSubstr("both"));
-  write(
-      "a/model.safetensors.index.json",
-      R"({"weight_map": {"v": "model-00001-of-00002.safetensors", "w": "model-00002-of-00002.safetensors"}})");
-  run("a", "b", "", rows(2));
+  write("a/model.safetensors.index.json", kIndex);
+  EXPECT_THAT(refusal("a", ""), AllOf(HasSubstr("both"), HasSubstr("index as the source")));
+  run("a/model.safetensors.index.json", "b", "", rows(2));
   EXPECT_EQ(load(rank_file("b", 1)), (Tensors{{"v", text("ab")}, {"w", text("d")}}));
   write("a/model.safetensors.index.json", R"({"weight_map": {"v": "../b/rank_0.safetensors"}})");
   EXPECT_THAT(refusal("a", ""), HasSubstr("not a file beside it"));
+}
+
+TEST_F(Reshard, AnIndexHidesNoOtherFile) {
+  write("a/model.safetensors.index.json", kIndex);
+  save("a/value_head.safetensors", {{"head", text("h")}});
+  EXPECT_THAT(refusal("a", ""), HasSubstr("00001-of-00002.safetensors is missing, but the index"));
+  save("a/model-00001-of-00002.safetensors", {{"v", text("old")}});
+  save("a/model-00002-of-00002.safetensors", {{"w", text("old")}});
+  save("a/2_Dense/model.safetensors", {{"dense", text("d")}});
+  EXPECT_THAT(run("a", "b", "", "").warnings,
+              ElementsAre(HasSubstr("2_Dense are left out"), HasSubstr("value_head")));
+  EXPECT_EQ(load("b/model.safetensors"),
+            (Tensors{{"v", text("old")}, {"w", text("old")}, {"head", text("h")}}));
+
+  save("a/model.safetensors", {{"renamed", text("new")}});
+  EXPECT_THAT(refusal("a", ""), HasSubstr("index.json are two checkpoints"));
+  fs::remove(folder / "a/model-00001-of-00002.safetensors");
+  EXPECT_THAT(refusal("a", ""), HasSubstr("index.json are two checkpoints"));
+  fs::remove(folder / "a/model-00002-of-00002.safetensors");
+  EXPECT_THAT(run("a", "c", "", "").warnings, testing::Contains(HasSubstr("index.json is passed over")));
+  EXPECT_EQ(load("c/model.safetensors"), (Tensors{{"renamed", text("new")}, {"head", text("h")}}));
+}
+
+TEST_F(Reshard, NotEveryRankInANameIsOfADevice) {
+  for (const std::string name : {"lora_rank16", "bge-rerank-2", "rank8_lora", "q_rank4_v_rank8"}) {
+    save(name + "/" + name + ".safetensors", {{"w", text("ab")}});
+    for (const std::string& source : {name, name + "/" + name + ".safetensors"}) {
+      fs::remove_all(folder / "b");
+      EXPECT_THAT(run(source, "b", "", rows(2)).warnings, IsEmpty());
+      EXPECT_EQ(load(rank_file("b", 1))["w"], text("b")) << source;
+    }
+  }
+  save("lone/rank_3.safetensors", {{"w", text("ab")}});
+  EXPECT_THAT(refusal("lone", ""), AllOf(HasSubstr("names such as"), HasSubstr("rank_3.safetensors")));
+  save("lora_rank16/lora_rank8.safetensors", {{"w", text("cd")}});
+  EXPECT_THAT(refusal("lora_rank16", ""), HasSubstr("rename the files"));
+  save("unsaid/consolidated.01.safetensors", {{"w", text("cd")}});
+  EXPECT_THAT(refusal("unsaid", list("x=2", {{"layout", "[x]"}, {"shape", {4}}}), rows(2), {.rank = 0}),
+              HasSubstr("does not say which rank"));
+}
+
+TEST_F(Reshard, AnAliasGivesATensorTheLayoutOfAnotherName) {
+  const Tensors tensors = {{"0.moe.gate", text("ab")},
+                           {"0.moe.gate.exp_avg", text("cd")},
+                           {"out", text("ef")},
+                           {"adam_m.out", text("gh")},
+                           {"w", text("ij")}};
+  save("a/model.safetensors", tensors);
+  const std::string layouts = R"({"mesh": "x=2", "layouts": {"0.mlp.gate": "[x]", "w": "[x]"}})";
+  const ReshardOptions aliased = {.aliases = {{"*.moe.*", "*.mlp.*"}, {"out", "nothing"}, {"out", "w"}}};
+  EXPECT_THAT(run("a", "b", "", layouts, aliased).unnamed, IsEmpty());
+  for (const auto& [name, shard] : load(rank_file("b", 1)))
+    EXPECT_EQ(shard.bytes, tensors.at(name).bytes.substr(1));
+  for (const int rank : {0, 1}) save(rank_file("plain", rank), load(rank_file("b", rank)));
+  run("plain", "c", layouts, "", aliased);
+  EXPECT_EQ(load("c/model.safetensors"), tensors);
+
+  EXPECT_THAT(refusal("a", "", rows(2), {.aliases = {{"*.moe", "*.mlp"}}}),
+              HasSubstr("'*.moe' has an alias, but"));
+  EXPECT_THAT(refusal("a", "", rows(2), {.aliases = {{"out", "*"}}}), HasSubstr("as many stars"));
+}
+
+TEST_F(Reshard, AHintNamesOnlyATensorThatFits) {
+  save("a/model.safetensors", {{"w2", text("abc")}, {"wide", text("abcd")}});
+  EXPECT_THAT(refusal("a", "", list("x=2", {{"layout", "[x]"}, {"shape", {4}}})),
+              AllOf(HasSubstr("'wide'"), testing::Not(HasSubstr("w2"))));
+  EXPECT_THAT(refusal("a", "", list("x=2", "[x,-]")), HasSubstr("fits none"));
 }
 
 TEST_F(Reshard, NamesTheShardThatIsWrong) {
@@ -418,6 +500,43 @@ TEST_F(Reshard, AStoppedRunLeavesNoFiles) {
     stop = true;
   };
   EXPECT_THROW(run("a", "b", "", rows(2), {.progress = progress, .stop = &stop}), Failure);
+  EXPECT_TRUE(fs::is_empty(folder / "b"));
+}
+
+TEST_F(Reshard, ARunThatFindsNoRoomLeavesNoFiles) {
+  save("a/model.safetensors", {{"w", noise("U8", 8, {2'000'000})}});
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  set_thread_count(1);  // So that nothing is written before the first report of progress.
+  // Before space is set aside, and after, as where a file system sets none aside.
+  for (const bool is_late : {false, true}) {
+    const auto shrink = [&] {
+      const rlimit low = {100'000, limit.rlim_max};
+      setrlimit(RLIMIT_FSIZE, &low);
+    };
+    if (!is_late) shrink();
+    const auto progress = [&](int64_t, int64_t) {
+      if (fs::exists(folder / "b/.partial-all")) shrink();
+    };
+    std::string message;
+    try {
+      run("a", "b", "", rows(2), {.progress = progress});
+    } catch (const Failure& failure) {
+      message = failure.what();
+    }
+    setrlimit(RLIMIT_FSIZE, &limit);
+    EXPECT_THAT(message, AllOf(HasSubstr("cannot write"), HasSubstr("File too large")));
+    EXPECT_TRUE(fs::is_empty(folder / "b"));
+  }
+  set_thread_count(0);
+  std::signal(SIGXFSZ, handler);
+}
+
+TEST_F(Reshard, IfOneFileCannotBeNamedThenNoneIs) {
+  save("a/model.safetensors", {{"w", text("abcd")}});
+  const auto progress = [&](int64_t, int64_t) { fs::remove(folder / "b/.partial-all/rank_1.partial"); };
+  EXPECT_THROW(run("a", "b", "", rows(2), {.progress = progress}), Failure);
   EXPECT_TRUE(fs::is_empty(folder / "b"));
 }
 

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.torch
+import shardplan
 import torch
 from conftest import BUILD
 from safetensors.numpy import load_file, save_file
@@ -70,6 +71,57 @@ def test_plans_and_strategy_files_are_sides(command, examples, tmp_path, file):
     report = json.loads(command("reshard", tmp_path, back, "--from", tmp_path / file, "--json").stdout)
     assert (report["source_ranks"], report["target_ranks"], report["tensors"]) == (8, 1, 2)
     np.testing.assert_equal(load_file(report["files"][0]), whole)
+
+
+def test_a_plan_finds_its_tensors_under_other_names(command, examples, tmp_path):
+    plan = tmp_path / "mlp.plan"
+    command(
+        "plan",
+        examples / "mlp.json",
+        "--mesh",
+        "tp=2",
+        "--pin",
+        "up=[tp,-]",
+        "--pin",
+        "down=[tp,-]",
+        "-o",
+        plan,
+    )
+    up, down = torch.rand(256, 1024), torch.rand(1024, 256)
+
+    def second_shards(source, *flags):
+        target = tmp_path / f"{source}{len(os.listdir(tmp_path))}"
+        command("reshard", *flags, tmp_path / source, target, "--to", plan)
+        return safetensors.torch.load_file(target / "rank_1.safetensors")
+
+    def refusal(source, tensors):
+        safetensors.torch.save_file(tensors, tmp_path / source)
+        return command("reshard", tmp_path / source, tmp_path / "none", "--to", plan, status=2).stderr
+
+    tied = torch.nn.ParameterDict({"up": up, "down": down})
+    tied["head"] = tied["up"]
+    safetensors.torch.save_model(tied, tmp_path / "tied")
+    assert torch.equal(second_shards("tied")["head"], up[128:])
+
+    assert "--alias head=up to split both" in refusal("both", {"up": up, "down": down, "head": up.clone()})
+    shards = second_shards("both", "--alias", "head=up")
+    assert torch.equal(shards["head"], up[128:])
+    assert torch.equal(shards["up"], up[128:])
+    assert torch.equal(second_shards("both", "--alias", "head=head")["head"], up)
+    safetensors.torch.save_file({"up": up * 0, "down": down, "mask": up * 0}, tmp_path / "zeros")
+    assert second_shards("zeros")["mask"].shape == up.shape
+
+    message = refusal("renamed", {"head": up, "down": down, "up2": down + 1})
+    assert "--alias head=up " in message
+    assert "up2" not in message
+    with pytest.raises(shardplan.Error, match="aliases={'head': 'up'}"):
+        shardplan.reshard(tmp_path / "renamed", tmp_path / "none", to=plan)
+    done = shardplan.reshard(tmp_path / "renamed", tmp_path / "aliased", to=plan, aliases={"head": "up"})
+    assert torch.equal(safetensors.torch.load_file(done.files[1])["head"], up[128:])
+
+    message = refusal("experts", {"up.0": up[:128].clone(), "up.1": up[128:].clone(), "down": down})
+    assert "save_original_format=False" in message
+    assert "--alias" not in message
 
 
 def test_a_plan_with_weights_inside_need_not_fit_in_memory(command, tmp_path):

@@ -49,6 +49,30 @@ def test_reshard_there_and_back(source, tmp_path):
     np.testing.assert_equal(load_file(whole)["w"], WEIGHTS)
 
 
+def test_a_layout_keeps_its_own_mesh_and_shape(source, tmp_path):
+    layout, half = (shardplan.Layout("[a,b]", shape, "b=2,a=2") for shape in [(6, 4), (6, 2)])
+    halves = [{"size": np.int64(2), "layout": half}] * 2
+
+    def second_shard(target, entry):
+        to = {"mesh": "a=2,b=2", "layouts": {"w": entry}}
+        return load_file(shardplan.reshard(source, tmp_path / target, to=to).files[1])["w"]
+
+    np.testing.assert_equal(second_shard("bare", layout), WEIGHTS[3:, :2])
+    np.testing.assert_equal(
+        second_shard("full", {"layout": layout, "shape": np.array([6, 4])}), WEIGHTS[3:, :2]
+    )
+    np.testing.assert_equal(second_shard("parts", {"dim": 1, "parts": halves}), WEIGHTS[3:, ::2])
+    for entry, fault in [
+        (half, "is for the shape"),
+        ({"layout": layout, "shape": [6, 2]}, "its shape is"),
+        ({"layout": layout, "mesh": "a=2,b=2"}, "its mesh is"),
+        ({"dim": 1, "parts": [halves[0], {"size": 2, "layout": "[a,b]"}]}, "its mesh is"),
+        ({"dim": 1, "parts": [{"size": 4, "layout": half}]}, "has the size 4"),
+    ]:
+        with pytest.raises(shardplan.Error, match=fault):
+            second_shard("refused", entry)
+
+
 def test_an_exception_in_progress_leaves_no_checkpoint(source, tmp_path):
     with pytest.raises(ZeroDivisionError):
         shardplan.reshard(source, tmp_path / "split", to=LAYOUTS, progress=lambda *_: 1 / 0)

@@ -23,6 +23,13 @@ CheckpointLayouts parse_checkpoint_layouts(std::string_view bytes);
 // Those in which the plan stores parameters and optimizer state.
 CheckpointLayouts checkpoint_layouts(const Plan& plan);
 
+// What the layouts call a tensor of the checkpoint. Each star in `saved` matches any text, which takes the
+// place of the same star in `in_layouts`. The files keep the saved name.
+struct TensorAlias {
+  std::string saved;
+  std::string in_layouts;
+};
+
 struct ReshardOptions {
   // Without it, the source is as its own files say, or else unsharded.
   CheckpointLayouts from;
@@ -32,6 +39,8 @@ struct ReshardOptions {
   std::optional<int64_t> rank;
   // Names in the layouts may start with this, though the checkpoint's do not.
   std::string prefix;
+  // The last that matches a name wins.
+  std::vector<TensorAlias> aliases;
   // Called often, on the caller's thread. If it throws, the run is undone.
   std::function<void(int64_t done, int64_t total)> progress;
   // Once this is set, the run is undone and throws Failure.
