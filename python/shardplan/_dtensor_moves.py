@@ -4,6 +4,7 @@ DTensor takes a _StridedShard to mean another order of the mesh's axes. Where it
 and V, `redistribute` may put the wrong elements together. Such moves go one axis at a time here.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,12 +83,13 @@ def _move(tensor: DTensor, target: Placements) -> DTensor:
 class _Move(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: DTensor, target: Placements) -> DTensor:
+        ctx.set_materialize_grads(False)  # Its zeros would be a plain tensor.
         ctx.source = finished(tensor.placements)
         return _move(tensor, target)
 
     @staticmethod
-    def backward(ctx: Any, gradient: DTensor) -> tuple[DTensor, None]:
-        return _move(gradient, ctx.source), None
+    def backward(ctx: Any, gradient: DTensor | None) -> tuple[DTensor | None, None]:
+        return None if gradient is None else _move(gradient, ctx.source), None
 
 
 def round_trip(tensor: DTensor, target: Sequence[Placement]) -> DTensor:
@@ -98,13 +100,99 @@ def round_trip(tensor: DTensor, target: Sequence[Placement]) -> DTensor:
 
 def on_mesh(tensor: torch.Tensor, mesh: DeviceMesh) -> DTensor:
     """A plain tensor is taken to be the same on every rank. One on another mesh is gathered."""
-    if isinstance(tensor, DTensor):
-        if tensor.device_mesh == mesh:
-            return tensor
-        tensor = move(tensor, tensor.device_mesh, [Replicate()] * tensor.device_mesh.ndim).to_local()
-    return DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim)
+    if isinstance(tensor, DTensor) and tensor.device_mesh == mesh:
+        return tensor
+    return DTensor.from_local(whole(tensor), mesh, [Replicate()] * mesh.ndim)
 
 
 def move(tensor: torch.Tensor, mesh: DeviceMesh, target: Sequence[Placement]) -> DTensor:
     tensor = on_mesh(tensor, mesh)
     return tensor if tensor.placements == tuple(target) else round_trip(tensor, target)
+
+
+def whole(tensor: torch.Tensor) -> torch.Tensor:
+    """As a plain tensor, the same on every rank."""
+    if not isinstance(tensor, DTensor):
+        return tensor
+    return move(tensor, tensor.device_mesh, [Replicate()] * tensor.device_mesh.ndim).to_local()
+
+
+def summed(tensor: DTensor) -> DTensor:
+    return move(tensor, tensor.device_mesh, finished(tensor.placements))
+
+
+def without_parts(tensor: DTensor) -> DTensor:
+    """In placements that DTensor's own rules can move."""
+    if not has_parts(tensor.placements, tensor.device_mesh):
+        return tensor
+    return move(
+        tensor, tensor.device_mesh, [Replicate() if factor_of(one) > 1 else one for one in tensor.placements]
+    )
+
+
+def _carry(
+    placements: Sequence[Placement], mesh: DeviceMesh, old: list[int], new: list[int]
+) -> list[Placement] | int:
+    """The same elements in the new shape, or else a mesh axis whose split cannot be kept."""
+    carried = list(placements)
+    kept = {
+        dim: to
+        for dim in range(len(old))
+        for to in range(len(new))
+        if old[dim] == new[to] and math.prod(old[:dim]) == math.prod(new[:to])
+    }
+    for axis, placement in enumerate(placements):
+        dim, ways = dim_of(placement), mesh.size(axis)
+        if dim is None:
+            continue
+        if dim in kept:
+            carried[axis] = shard(kept[dim], factor_of(placement))
+            continue
+        outer = math.prod(old[:dim]) * factor_of(placement)
+        before = [math.prod(new[:to]) for to in range(len(new))]
+        fitting = [
+            to
+            for to, count in enumerate(before)
+            if outer % count == 0 and new[to] % (outer // count * ways) == 0
+        ]
+        if old[dim] % (factor_of(placement) * ways) or not fitting:
+            return axis
+        carried[axis] = shard(fitting[0], outer // before[fitting[0]])
+        old[dim] //= ways
+        new[fitting[0]] //= ways
+    return (
+        max(axis for axis, one in enumerate(carried) if dim_of(one) is not None)
+        if is_tangled(carried, mesh)
+        else carried
+    )
+
+
+def across_reshape(
+    placements: Sequence[Placement], mesh: DeviceMesh, old: Sequence[int], new: Sequence[int]
+) -> tuple[list[Placement], list[Placement]]:
+    """As much of these placements as a reshape can keep, in the old shape and in the new."""
+    before = list(placements)
+    while isinstance(after := _carry(before, mesh, list(old), list(new)), int):
+        before[after] = Replicate()
+    return before, after
+
+
+class _Reshape(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: DTensor, shape: torch.Size) -> DTensor:
+        ctx.set_materialize_grads(False)
+        ctx.shape, mesh = tensor.shape, tensor.device_mesh
+        before, after = across_reshape(tensor.placements, mesh, tensor.shape, shape)
+        local = move(tensor, mesh, before).to_local()
+        tile = move(torch.empty(shape, device="meta"), mesh, finished(after)).to_local().shape
+        return assemble(local.reshape(tile), mesh, after, shape)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: DTensor | None) -> tuple[DTensor | None, None]:
+        return None if gradient is None else _Reshape.apply(gradient, ctx.shape), None
+
+
+def reshaped(tensor: torch.Tensor, shape: Sequence[int]) -> DTensor:
+    """Gathers only along the mesh axes whose split the new shape cannot keep."""
+    made: DTensor = _Reshape.apply(tensor, torch.Size(shape))
+    return made

@@ -1,32 +1,21 @@
-"""Lets a model that was written for one device run on DTensors, with its work split as the plan has it.
+"""Ops that run on the local shards, with their work split as the plan has it.
 
-DTensor alone refuses plain tensors beside its own, reshapes that cut through a shard, and attention on a
-CPU, and it may choose another way to split a product. Those ops are handled here, and the rest by DTensor.
+DTensor alone refuses reshapes that cut through a shard, and attention on a CPU, and it may choose another way
+to split a product.
 """
 
 import functools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from shardplan._dtensor_moves import (
-    assemble,
-    dim_of,
-    factor_of,
-    finished,
-    has_parts,
-    is_tangled,
-    move,
-    on_mesh,
-    shard,
-)
+from shardplan._dtensor_moves import assemble, dim_of, factor_of, is_tangled, move, reshaped, shard
 
 # A tensor with a letter for each dimension, as in an einsum. "-" stays whole, and so does a size of 1.
 Operand = tuple[DTensor, str]
@@ -85,9 +74,11 @@ class _Work:
         return moved.to_local(grad_placements=self.placements(letters, Partial()))
 
     def run(self, function: Callable[..., torch.Tensor]) -> DTensor:
-        made = function(*(self.local(*operand) for operand in self.operands))
-        shape = [self.sizes.get(letter, size) for letter, size in zip(self.result, made.shape)]
-        return assemble(made, self.mesh, self.placements(self.result, Partial()), shape)
+        return self.assembled(function(*(self.local(*operand) for operand in self.operands)), self.result)
+
+    def assembled(self, made: torch.Tensor, letters: str) -> DTensor:
+        shape = [self.sizes.get(letter, size) for letter, size in zip(letters, made.shape)]
+        return assemble(made, self.mesh, self.placements(letters, Partial()), shape)
 
 
 def _affine(
@@ -124,12 +115,30 @@ def _matmul(input: DTensor, other: DTensor) -> Any:
     return work.run(lambda other, input: input @ other)
 
 
-def _convolution(function: Callable[..., torch.Tensor]) -> Callable[..., Any]:
+def _einsum(equation: Any, *operands: Any) -> Any:
+    if not isinstance(equation, str) or "->" not in equation:
+        return NotImplemented
+    tensors = tree_leaves(operands)
+    *terms, result = re.split(",|->", equation.replace(" ", ""))
+    # Digits stand for the dimensions in an ellipsis, counted from the right.
+    spans = [
+        "9876543210"[10 + len(term.replace("...", "")) - one.ndim :] for term, one in zip(terms, tensors)
+    ]
+    terms = [term.replace("...", span) for term, span in zip(terms, spans)]
+    if any(len(set(term)) != one.ndim for term, one in zip(terms, tensors)):
+        return NotImplemented
+    work = _Work(list(zip(tensors, terms))[::-1], result.replace("...", max(spans, key=len)))
+    return work.run(lambda *parts: torch.einsum(equation, *parts[::-1]))
+
+
+def _convolution(function: Callable[..., torch.Tensor], channels: str) -> Callable[..., Any]:
+    """`channels` has the letters of the weight's first two dimensions."""
+
     def convolve(
         input: DTensor, weight: DTensor, bias: DTensor | None = None, *rest: Any, **named: Any
     ) -> Any:
         space, batch = "-" * (weight.ndim - 2), "b" * (input.ndim - weight.ndim + 1)
-        if input.size(len(batch)) != weight.size(1):
+        if named.get("groups", rest[3] if len(rest) > 3 else 1) != 1:
             # Groups of channels stay whole.
             operands = [(input, batch + "-" + space), (weight, "--" + space)] + (
                 [] if bias is None else [(bias, "-")]
@@ -139,7 +148,7 @@ def _convolution(function: Callable[..., torch.Tensor]) -> Callable[..., Any]:
             )
         return _affine(
             lambda *local: function(*local, *rest, **named),
-            (weight, "oi" + space),
+            (weight, channels + space),
             (input, batch + "i" + space),
             bias,
             batch + "o" + space,
@@ -200,6 +209,52 @@ def _attention(
     return _Work(operands, queries).run(functools.partial(functional.scaled_dot_product_attention, **rest))
 
 
+def elementwise(function: Callable[..., torch.Tensor], operands: Sequence[DTensor]) -> DTensor:
+    letters = _BATCH[: max(operand.ndim for operand in operands)]
+    return _Work([(one, letters[len(letters) - one.ndim :]) for one in operands], letters).run(function)
+
+
+def _by_sample(input: DTensor, batch: str) -> _Work | None:
+    """Only the batch stays split, and only if it is split evenly, as many kernels refuse an empty one."""
+    work = _Work([(input, batch)], batch)
+    return None if work.sizes.get("b", 1) % work.ways("b") else work
+
+
+def _per_sample(function: Callable[..., Any], holds: Callable[..., bool]) -> Callable[..., Any]:
+    """`holds` tells from the arguments whether each row of the result comes from that row of the input."""
+
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        if not args or args[0].ndim < 2 or not holds(*args, **kwargs):
+            return NotImplemented
+        batch = "b".ljust(args[0].ndim, "-")
+        if (work := _by_sample(args[0], batch)) is None:
+            return NotImplemented
+        rest, named = tree_map_only(DTensor, lambda one: work.local(one, "-" * one.ndim), (args[1:], kwargs))
+        return work.run(lambda local: function(local, *rest, **named))
+
+    return apply
+
+
+def _recurrent(function: Callable[..., Any]) -> Callable[..., Any]:
+    def recur(input: DTensor, state: Any, weights: Any, *options: Any) -> Any:
+        is_packed = len(options) != 6 or not isinstance(options[0], bool)
+        if is_packed:
+            return NotImplemented
+        _, _, dropout, trains, _, batch_first = options
+        steps = "b--" if batch_first else "-b-"
+        if (dropout and trains) or (work := _by_sample(input, steps)) is None:
+            return NotImplemented
+        output, *last = function(
+            work.local(input, steps),
+            tree_map_only(DTensor, lambda one: work.local(one, "-b-"), state),
+            [work.local(weight, "-" * weight.ndim) for weight in weights],
+            *options,
+        )
+        return work.assembled(output, steps), *(work.assembled(one, "-b-") for one in last)
+
+    return recur
+
+
 def _split(tensor: DTensor, size: Any, dim: int = 0) -> Any:
     """Fused projections come apart where they are."""
     dim %= tensor.ndim
@@ -225,67 +280,6 @@ def _chunk(tensor: DTensor, chunks: int, dim: int = 0) -> Any:
     return _split(tensor, max(1, -(-tensor.size(dim) // chunks)), dim)
 
 
-def _carry(
-    placements: Sequence[Placement], mesh: DeviceMesh, old: list[int], new: list[int]
-) -> list[Placement] | int:
-    """The same elements in the new shape, or else a mesh axis whose split cannot be kept."""
-    carried = list(placements)
-    kept = {
-        dim: to
-        for dim in range(len(old))
-        for to in range(len(new))
-        if old[dim] == new[to] and math.prod(old[:dim]) == math.prod(new[:to])
-    }
-    for axis, placement in enumerate(placements):
-        dim, ways = dim_of(placement), mesh.size(axis)
-        if dim is None:
-            continue
-        if dim in kept:
-            carried[axis] = shard(kept[dim], factor_of(placement))
-            continue
-        outer = math.prod(old[:dim]) * factor_of(placement)
-        before = [math.prod(new[:to]) for to in range(len(new))]
-        fitting = [
-            to
-            for to, count in enumerate(before)
-            if outer % count == 0 and new[to] % (outer // count * ways) == 0
-        ]
-        if old[dim] % (factor_of(placement) * ways) or not fitting:
-            return axis
-        carried[axis] = shard(fitting[0], outer // before[fitting[0]])
-        old[dim] //= ways
-        new[fitting[0]] //= ways
-    return (
-        max(axis for axis, one in enumerate(carried) if dim_of(one) is not None)
-        if is_tangled(carried, mesh)
-        else carried
-    )
-
-
-def across_reshape(
-    placements: Sequence[Placement], mesh: DeviceMesh, old: Sequence[int], new: Sequence[int]
-) -> tuple[list[Placement], list[Placement]]:
-    """As much of these placements as a reshape can keep, in the old shape and in the new."""
-    before = list(placements)
-    while isinstance(after := _carry(before, mesh, list(old), list(new)), int):
-        before[after] = Replicate()
-    return before, after
-
-
-class _Reshape(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, tensor: DTensor, shape: torch.Size) -> DTensor:
-        ctx.shape, mesh = tensor.shape, tensor.device_mesh
-        before, after = across_reshape(tensor.placements, mesh, tensor.shape, shape)
-        local = move(tensor, mesh, before).to_local()
-        tile = move(torch.empty(shape, device="meta"), mesh, finished(after)).to_local().shape
-        return assemble(local.reshape(tile), mesh, after, shape)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: DTensor) -> tuple[DTensor, None]:
-        return _Reshape.apply(gradient, ctx.shape), None
-
-
 def _reshaping(function: Callable[..., torch.Tensor]) -> Callable[..., Any]:
     def reshape(*args: Any, **kwargs: Any) -> Any:
         stand_ins = tree_map_only(
@@ -294,7 +288,7 @@ def _reshaping(function: Callable[..., torch.Tensor]) -> Callable[..., Any]:
         made = function(*stand_ins, **kwargs)
         if not args or made.dtype != args[0].dtype or made.numel() == 0:
             return NotImplemented
-        return _Reshape.apply(args[0], made.shape)
+        return reshaped(args[0], made.shape)
 
     return reshape
 
@@ -303,43 +297,41 @@ _RESHAPES = (
     *(torch.Tensor.view, torch.Tensor.reshape, torch.Tensor.flatten, torch.Tensor.unflatten),
     *(torch.Tensor.view_as, torch.Tensor.reshape_as, torch.reshape, torch.flatten, torch.unflatten),
 )
-_HANDLERS: dict[Any, Callable[..., Any]] = {
+_PER_SAMPLE: dict[Any, Callable[..., bool]] = {
+    **{
+        getattr(functional, f"{kind}_pool{rank}d"): lambda *_, **__: True
+        for kind in ("max", "avg", "adaptive_max", "adaptive_avg")
+        for rank in (1, 2, 3)
+    },
+    **dict.fromkeys((functional.interpolate, functional.group_norm, torch.prelu), lambda *_, **__: True),
+    functional.pad: lambda input, pad, *_, **__: len(pad) < 2 * input.ndim,
+    functional.instance_norm: lambda _, running_mean=None, **__: running_mean is None,
+    functional.embedding_bag: lambda *_, **named: (
+        not any(
+            named.get(name) is not None and named[name] is not False
+            for name in ("max_norm", "scale_grad_by_freq", "sparse", "per_sample_weights")
+        )
+    ),
+}
+HANDLERS: dict[Any, Callable[..., Any]] = {
     functional.linear: _linear,
     functional.embedding: _embedding,
     functional.scaled_dot_product_attention: _attention,
     torch.addmm: _addmm,
+    torch.einsum: _einsum,
     **dict.fromkeys(
         (torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__, torch.mm, torch.bmm), _matmul
     ),
     **dict.fromkeys((torch.split, torch.Tensor.split), _split),
     **dict.fromkeys((torch.chunk, torch.Tensor.chunk), _chunk),
-    **{function: _convolution(function) for function in (torch.conv1d, torch.conv2d, torch.conv3d)},
+    **{function: _convolution(function, "oi") for function in (torch.conv1d, torch.conv2d, torch.conv3d)},
+    **{
+        function: _convolution(function, "io")
+        for function in (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
+    },
+    **{function: _per_sample(function, holds) for function, holds in _PER_SAMPLE.items()},
+    **{
+        function: _recurrent(function) for function in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+    },
     **{function: _reshaping(function) for function in _RESHAPES},
 }
-_QUERIES = frozenset(
-    ("__get__", "__len__", "size", "dim", "numel", "stride", "is_floating_point", "is_contiguous")
-)
-
-
-def _without_parts(tensor: DTensor) -> DTensor:
-    if not has_parts(tensor.placements, tensor.device_mesh):
-        return tensor
-    return move(
-        tensor, tensor.device_mesh, [Replicate() if factor_of(one) > 1 else one for one in tensor.placements]
-    )
-
-
-class ShardedOps(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call = (args, kwargs or {})
-        if func is functional.multi_head_attention_forward:
-            # The ops inside it need handling too.
-            with self:
-                return torch.overrides.redispatch_function(func, types, *call)  # type: ignore[no-untyped-call]
-        meshes = [leaf.device_mesh for leaf in tree_leaves(call) if isinstance(leaf, DTensor)]
-        if meshes and getattr(func, "__name__", "") not in _QUERIES:
-            call = tree_map_only(torch.Tensor, lambda tensor: on_mesh(tensor, meshes[0]), call)
-            if func in _HANDLERS and (made := _HANDLERS[func](*call[0], **call[1])) is not NotImplemented:
-                return made
-            call = tree_map_only(DTensor, _without_parts, call)
-        return func(*call[0], **call[1])

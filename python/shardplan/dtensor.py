@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,10 +15,13 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from shardplan import Error
-from shardplan._dtensor_moves import finished, move, round_trip
-from shardplan._dtensor_ops import ShardedOps, across_reshape
+from shardplan._dtensor_mode import sharded_ops
+from shardplan._dtensor_moves import across_reshape, finished, move, round_trip, whole
+from shardplan._dtensor_writes import standing_for, whole_copy
 from shardplan._exports import Source, read_export
 from shardplan._nesting import Call, map_results
+
+__all__ = ["ModuleSpecs", "Placements", "Spec", "apply", "placements", "sharded_ops"]
 
 _TYPES = {kind.__name__: kind for kind in (Replicate, Shard, _StridedShard, Partial)}
 
@@ -158,6 +162,37 @@ def _store(parameter: torch.Tensor, spec: Spec) -> torch.nn.Parameter:
         return torch.nn.Parameter(spec.distribute(copied), parameter.requires_grad)
 
 
+def _first_ranks(tensor: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
+    if mesh.get_coordinate() is None:
+        return tensor
+    return distribute_tensor(tensor.detach().clone(), mesh).to_local().to(tensor.device)
+
+
+def _share_state(module: torch.nn.Module, mesh: DeviceMesh) -> None:
+    """Gives the first rank's values to its buffers, and to the tensors that it has as plain attributes."""
+    for tensor in (*module.buffers(recurse=False), *vars(module).values()):
+        if type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta:
+            first = _first_ranks(tensor, mesh)
+            if not torch.equal(first, tensor):
+                tensor.detach().copy_(first)
+
+
+@contextlib.contextmanager
+def _drawing_alike(mesh: DeviceMesh) -> Iterator[None]:
+    """What is replicated must get the same random numbers on every rank, however they were seeded."""
+    own = torch.get_rng_state()
+    first = _first_ranks(own, mesh) if mesh.device_type == "cpu" else own
+    with torch.random.fork_rng([], enabled=not torch.equal(own, first)):
+        torch.set_rng_state(first)
+        yield
+
+
+def _wrap(module: torch.nn.Module, method: str, wrapper: Callable[..., Any]) -> None:
+    """The wrapper gets the module and its method first. Unlike a closure's, those follow a deep copy."""
+    inner = getattr(module, method)
+    setattr(module, method, functools.update_wrapper(functools.partial(wrapper, module, inner), inner))
+
+
 class _Runner:
     """Wraps the `forward` of each module."""
 
@@ -172,7 +207,10 @@ class _Runner:
         """A part of the model may also be called alone, as it is to recompute its activations."""
         self.depth += 1
         try:
-            with ShardedOps() if self.depth == 1 else contextlib.nullcontext():
+            with (
+                _drawing_alike(self.plan.mesh) if self.depth == 1 else contextlib.nullcontext(),
+                sharded_ops(),
+            ):
                 yield
         finally:
             self.depth -= 1
@@ -180,19 +218,24 @@ class _Runner:
                 self.last_input = None
 
     def hand_in(self, tensor: torch.Tensor, spec: Spec | None) -> torch.Tensor:
-        key = (spec, tensor.is_inference() or tensor._version, torch.is_grad_enabled())
+        key = (spec, torch.is_grad_enabled())
         if self.last_input is None or self.last_input[0] is not tensor or self.last_input[1] != key:
-            self.last_input = (tensor, key, _follow(tensor, spec))
+            moved = _follow(tensor, spec)
+            if not isinstance(tensor, DTensor):
+                # Nothing would tell the copy of a write through one of the tensor's views.
+                return standing_for(tensor, moved)
+            self.last_input = (tensor, key, standing_for(tensor, moved))
         return self.last_input[2]
 
     def wrap(self, module: torch.nn.Module, names: Mapping[str, str | None]) -> None:
         """`names` has the plan's name for each of the module's own parameters."""
-        forward, plan = module.forward, self.plan
+        plan = self.plan
         is_leaf = next(module.children(), None) is None
         calls = plan.modules.get(names.get("weight") or "", {}) if is_leaf else {}
 
-        @functools.wraps(forward)
-        def sharded(*args: Any, **kwargs: Any) -> Any:
+        def sharded(
+            module: torch.nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+        ) -> Any:
             with self.running(), contextlib.ExitStack() as stack:
                 with torch._C.DisableTorchFunction():
                     call = _call_for(calls, args)
@@ -206,9 +249,22 @@ class _Runner:
                         args = (self.hand_in(args[0], call.input), *args[1:])
                 result = forward(*args, **kwargs)
                 with torch._C.DisableTorchFunction():
+                    for name, buffer in module._buffers.items():
+                        if isinstance(buffer, DTensor):
+                            module._buffers[name] = whole_copy(buffer)
                     return _follow(result, call.output) if call and torch.is_tensor(result) else result
 
-        module.forward = sharded
+        _wrap(module, "forward", sharded)
+
+    def wrap_generate(self, module: torch.nn.Module) -> None:
+        """Its loop mixes what the model returns with plain tensors, and a tokenizer takes only those."""
+
+        def generate(_: torch.nn.Module, inner: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            with self.running():
+                result = inner(*args, **kwargs)
+            return map_results(lambda _, tensor: whole(tensor), result)
+
+        _wrap(module, "generate", generate)
 
 
 def _call_for(calls: Mapping[str, ModuleSpecs], args: tuple[Any, ...]) -> ModuleSpecs | None:
@@ -251,7 +307,9 @@ def _gathered_again(
 def _computing(module: torch.nn.Module, attribute: str, spec: Spec | None, keeps: bool) -> Iterator[None]:
     """Puts the compute copy in the place of a parameter."""
     stored: Any = module._parameters[attribute]
-    copy = module._parameters[attribute] = _for_compute(stored, spec)
+    copy = _for_compute(stored, spec)
+    module._parameters[attribute] = copy
+    standing_for(stored, copy)
     # Recomputation has hooks of its own, and keeps nothing anyway.
     is_hooked = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
     frees = not (keeps or is_hooked or copy.placements == stored.placements)
@@ -264,6 +322,8 @@ def _computing(module: torch.nn.Module, attribute: str, spec: Spec | None, keeps
             yield
     finally:
         module._parameters[attribute] = stored
+        if isinstance(module, torch.nn.RNNBase):
+            module._init_flat_weights()  # Or its own list of them keeps the copy alive.
 
 
 def _follow(tensor: torch.Tensor, spec: Spec | None) -> torch.Tensor:
@@ -271,15 +331,13 @@ def _follow(tensor: torch.Tensor, spec: Spec | None) -> torch.Tensor:
     if spec is None or (tensor.ndim != len(spec.shape) and not len(spec.shape) == 2 < tensor.ndim):
         return tensor
     wanted = finished(spec.placements)
-    if tensor.ndim == len(spec.shape):
-        return move(tensor, spec.mesh, wanted)
-    flat = (tensor.shape[:-1].numel(), tensor.size(-1))
-    return move(tensor, spec.mesh, across_reshape(wanted, spec.mesh, flat, tensor.shape)[1])
+    if tensor.ndim != len(spec.shape):
+        flat = (tensor.shape[:-1].numel(), tensor.size(-1))
+        wanted = tuple(across_reshape(wanted, spec.mesh, flat, tensor.shape)[1])
+    return move(tensor, spec.mesh, wanted)
 
 
 def _distribute_ends(module: torch.nn.Module, plan: Placements) -> None:
-    forward: Callable[..., Any] = module.forward
-
     def place(specs: Mapping[str, Spec], name: str, tensor: torch.Tensor) -> torch.Tensor:
         # An argument with the name of a parameter gives way to it.
         spec = specs.get(name) or specs.get(f"input.{name}")
@@ -287,15 +345,22 @@ def _distribute_ends(module: torch.nn.Module, plan: Placements) -> None:
             raise Error(f"'{name}' has the shape {list(tensor.shape)}, but {list(spec.shape)} in the plan")
         return spec.distribute(tensor) if spec else tensor
 
-    @functools.wraps(forward)
-    def distributed(*args: Any, **kwargs: Any) -> Any:
+    def distributed(
+        module: torch.nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         call = Call.bind(module, args, kwargs)
-        args, kwargs = call.with_tensors(
-            {name: place(plan.inputs, name, one) for name, one in call.tensors().items()}
-        )
-        return map_results(functools.partial(place, plan.outputs), forward(*args, **kwargs))
+        with torch._C.DisableTorchFunction():
+            args, kwargs = call.with_tensors(
+                {
+                    name: standing_for(one, place(plan.inputs, name, one))
+                    for name, one in call.tensors().items()
+                }
+            )
+        result = forward(*args, **kwargs)
+        with torch._C.DisableTorchFunction():
+            return map_results(functools.partial(place, plan.outputs), result)
 
-    module.forward = distributed
+    _wrap(module, "forward", distributed)
 
 
 def apply(
@@ -303,8 +368,9 @@ def apply(
 ) -> Placements:
     """Shards the module in place. Every process must call it.
 
-    Parameters become DTensors with the first rank's values. The module then takes whole tensors, the same on
-    every rank, or DTensors, and returns DTensors. `prefix` is what the plan's names have before the module's.
+    Parameters become DTensors. They and the buffers get the first rank's values. The module then takes whole
+    tensors, the same on every rank, or DTensors, and returns DTensors.
+    `prefix` is what the plan's names have before the module's.
     """
     plan = placements(source, device_type)
     names = _plan_names(module, plan.stored, prefix)
@@ -314,11 +380,14 @@ def apply(
         own = dict(part.named_parameters(recurse=False, remove_duplicate=False))
         for attribute, parameter in own.items():
             if parameter not in sharded:
-                whole = Spec(plan.mesh, (Replicate(),) * plan.mesh.ndim, parameter.shape)
+                replicated = Spec(plan.mesh, (Replicate(),) * plan.mesh.ndim, parameter.shape)
                 sharded[parameter] = _store(
-                    parameter, plan.stored[names[parameter]] if parameter in names else whole
+                    parameter, plan.stored[names[parameter]] if parameter in names else replicated
                 )
-            part.register_parameter(attribute, sharded[parameter])
+            setattr(part, attribute, sharded[parameter])
+        _share_state(part, plan.mesh)
+        if inspect.ismethod(getattr(part, "generate", None)):
+            runner.wrap_generate(part)
         runner.wrap(part, {attribute: names.get(parameter) for attribute, parameter in own.items()})
     _distribute_ends(module, plan)
     return plan

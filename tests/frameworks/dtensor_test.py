@@ -8,6 +8,7 @@ import logging
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
+import dtensor_cases
 import pytest
 import shardplan
 import torch
@@ -152,6 +153,49 @@ def test_moves_between_layouts_with_parts_and_pending_sums(everywhere):
     texts = ["[3.x,-]", "[3.y,x]", "[x.3.y,-]", "[y.x,-]", "[x.y,-]", "[x,2.y]", "[-,x]+y", "[3.y,-]+prod(x)"]
     layouts = [([12, 8], text) for text in texts]
     everywhere(check_moves, export_of("x=2,y=2", layouts), layouts)
+
+
+def whole_of(tensor):
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def check_functions(export, functions):
+    spec = dtensor.placements(export).stored["p0"]
+    for function in functions:
+        found = []
+        for place in (torch.clone, spec.distribute):
+            torch.manual_seed(0)
+            x = torch.randn(spec.shape, requires_grad=True)
+            y = place(x * 1)
+            with dtensor.sharded_ops():
+                made = whole_of(function(y))
+            (made * torch.randn(made.shape)).sum().backward()
+            found.append({function.__name__: (made, whole_of(y), x.grad)})
+        assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", ["[x:3.y,-]", "[x,2.y]", "[-,y]+x"])
+def test_writes_views_and_random_numbers_are_as_on_one_device(everywhere, layout):
+    everywhere(check_functions, export_of("x=2,y=2", [([6, 8], layout)]), dtensor_cases.FUNCTIONS)
+
+
+def check_refused_writes(export):
+    y = dtensor.placements(export).stored["p0"].distribute(iota([6, 8]))
+    outside = y[:, :4]
+    with dtensor.sharded_ops():
+        with pytest.raises(shardplan.Error, match="`resize_` cannot"):
+            y.resize_(4)
+        with pytest.raises(shardplan.Error, match="another shape or dtype"):
+            y.data = y.data.double()
+        with pytest.raises(shardplan.Error, match="made outside the model"):
+            outside.zero_()
+        with pytest.raises(shardplan.Error, match="`as_strided` cannot"):
+            y[1].as_strided((2, 8), (8, 1))
+    assert torch.equal(y.full_tensor(), iota([6, 8]))
+
+
+def test_writes_that_cannot_be_followed_are_refused(everywhere):
+    everywhere(check_refused_writes, export_of("x=4", [([6, 8], "[x,-]")]))
 
 
 def llama():
@@ -370,6 +414,62 @@ def test_the_planners_own_choice(everywhere, planned, make, trains):
 )
 def test_any_plan(everywhere, planned, make, mesh):
     run(everywhere, make, planned(make, mesh=mesh, search="random", train=True, loss="mse"), True)
+
+
+def check_training(make, export):
+    """Each rank builds and seeds its own model, and trains a deep copy of it."""
+    torch.manual_seed(0)
+    whole, inputs = make()
+    torch.manual_seed(dist.get_rank())
+    original, _ = make()
+    dtensor.apply(original, export)
+    model = copy.deepcopy(original)
+    with torch.no_grad():
+        for parameter in original.parameters():
+            parameter.zero_()
+    found = []
+    for one, seed in ((whole, 0), (model, dist.get_rank())):
+        given = copy.deepcopy(inputs)
+        torch.manual_seed(seed)
+        result = whole_of(one(**given))
+        (result * iota(result.shape).cos()).sum().backward()
+        with torch.inference_mode():
+            evaluated = whole_of(one.eval()(**copy.deepcopy(inputs)))
+        state = {name: whole_of(tensor) for name, tensor in one.state_dict().items()}
+        gradients = {name: whole_of(parameter.grad) for name, parameter in one.named_parameters()}
+        found.append((result, evaluated, given, state, gradients))
+    assert_close(*found, rtol=1e-3, atol=1e-4)
+    assert not any(isinstance(buffer, DTensor) for buffer in model.buffers())
+
+
+@pytest.mark.parametrize(
+    ("make", "flags"),
+    [
+        (dtensor_cases.images, {"recipe": "fsdp"}),
+        (dtensor_cases.images, {"pins": {"0.weight": "[dp,-,-,-]", "4.weight": "[-,dp,-,-]"}}),
+        (dtensor_cases.sequences, {"recipe": "fsdp"}),
+        (dtensor_cases.stateful, {"train": False, "loss": None, "pins": {"x": "[dp,-]", "scale": "[dp]"}}),
+    ],
+)
+def test_training_leaves_the_state_that_one_device_would(everywhere, planned, make, flags):
+    plan = planned(make, **({"mesh": "dp=4", "train": True, "loss": "mse"} | flags))
+    everywhere(check_training, make, plan.export("dtensor"))
+
+
+def check_generation(export):
+    whole, inputs = built(llama)
+    model = copy.deepcopy(whole)
+    dtensor.apply(model, export)
+    for samples in (False, True):
+        found = []
+        for one in (whole, model):
+            torch.manual_seed(0)
+            found.append(one.generate(**inputs, max_new_tokens=2, do_sample=samples, use_cache=True))
+        assert torch.equal(*found)
+
+
+def test_llama_generates(everywhere):
+    everywhere(check_generation, fsdp_tp(llama).export("dtensor"))
 
 
 def check_meta(export):
