@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -42,7 +42,7 @@ def _names(text: str) -> frozenset[str]:
 # These are about the tensor as an object, and not about its values.
 _UNTOUCHED = _names("""
     __get__ __set__ __delete__ __len__ __hash__ __repr__ __deepcopy__ __reduce_ex__ size dim numel
-    is_floating_point data_ptr untyped_storage requires_grad_ detach_ retain_grad register_hook backward grad
+    is_floating_point data_ptr untyped_storage requires_grad_ detach_ retain_grad
 """)
 _VIEW_PROPERTIES = _names("T mT H mH data real imag")
 _VIEWS_IN_PLACE = _names("t_ transpose_ swapaxes_ swapdims_ squeeze_ unsqueeze_")
@@ -207,6 +207,11 @@ class _ShardedOps(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if name in _UNTOUCHED and not (name.endswith("et__") and _name(func) in _VIEW_PROPERTIES):
             return func(*args, **kwargs)
+        if name in ("backward", "grad"):
+            cover_backward(filter(torch.is_tensor, tree_leaves((args, kwargs))))
+            return func(*args, **kwargs)
+        if name == "register_hook":
+            return func(args[0], sharded_ops()(args[1]))
         if func is torch.nn.functional.multi_head_attention_forward:
             # The ops inside it need handling too.
             with self:
@@ -237,3 +242,22 @@ def sharded_ops() -> Iterator[None]:
     is_on = any(isinstance(mode, _ShardedOps) for mode in _get_current_function_mode_stack())  # type: ignore[no-untyped-call]
     with contextlib.nullcontext() if is_on else _ShardedOps():
         yield
+
+
+def _cover(node: Any) -> None:
+    stack = contextlib.ExitStack()
+    node.register_prehook(lambda _: stack.enter_context(sharded_ops()))
+    node.register_hook(lambda *_: stack.close())
+
+
+def cover_backward(results: Iterable[torch.Tensor]) -> None:
+    """The backward pass runs the model's code too: its autograd functions, and whatever it recomputes."""
+    nodes: list[Any] = [result.grad_fn for result in results]
+    while nodes:
+        if (node := nodes.pop()) is None or "shardplan" in node.metadata:
+            continue
+        node.metadata["shardplan"] = True
+        nodes.extend(before for before, _ in node.next_functions)
+        home = getattr(node, "_forward_cls", type(node)).__module__
+        if node.next_functions and not home.startswith(("torch.distributed.", "shardplan.")):
+            _cover(node)

@@ -13,13 +13,14 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from shardplan import Error
-from shardplan._dtensor_mode import sharded_ops
+from shardplan._dtensor_mode import cover_backward, sharded_ops
 from shardplan._dtensor_moves import across_reshape, finished, move, round_trip, whole
 from shardplan._dtensor_writes import standing_for, whole_copy
 from shardplan._exports import Source, read_export
-from shardplan._nesting import Call, map_results
+from shardplan._nesting import Call, map_results, named_results
 
 __all__ = ["ModuleSpecs", "Placements", "Spec", "apply", "placements", "sharded_ops"]
 
@@ -162,16 +163,26 @@ def _store(parameter: torch.Tensor, spec: Spec) -> torch.nn.Parameter:
         return torch.nn.Parameter(spec.distribute(copied), parameter.requires_grad)
 
 
+def _replace(module: torch.nn.Module, sharded: Mapping[torch.Tensor, torch.nn.Parameter]) -> None:
+    """Also where the module has a parameter in a list or dict of its own."""
+    for attribute, value in vars(module).items():
+        if any(torch.is_tensor(leaf) and leaf in sharded for leaf in tree_leaves(value)):
+            vars(module)[attribute] = tree_map_only(torch.Tensor, lambda one: sharded.get(one, one), value)
+
+
 def _first_ranks(tensor: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
     if mesh.get_coordinate() is None:
         return tensor
-    return distribute_tensor(tensor.detach().clone(), mesh).to_local().to(tensor.device)
+    # As bytes, since the backends lack some dtypes.
+    octets = tensor.detach().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
+    return distribute_tensor(octets, mesh).to_local().view(tensor.dtype).view(tensor.shape).to(tensor.device)
 
 
 def _share_state(module: torch.nn.Module, mesh: DeviceMesh) -> None:
     """Gives the first rank's values to its buffers, and to the tensors that it has as plain attributes."""
-    for tensor in (*module.buffers(recurse=False), *vars(module).values()):
-        if type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta:
+    for tensor in tree_leaves(vars(module)):
+        is_plain = torch.is_tensor(tensor) and not isinstance(tensor, DTensor)
+        if is_plain and tensor.layout == torch.strided and not tensor.is_meta:
             first = _first_ranks(tensor, mesh)
             if not torch.equal(first, tensor):
                 tensor.detach().copy_(first)
@@ -249,6 +260,8 @@ class _Runner:
                         args = (self.hand_in(args[0], call.input), *args[1:])
                 result = forward(*args, **kwargs)
                 with torch._C.DisableTorchFunction():
+                    if self.depth == 1:
+                        cover_backward(named_results(result).values())
                     for name, buffer in module._buffers.items():
                         if isinstance(buffer, DTensor):
                             module._buffers[name] = whole_copy(buffer)
@@ -297,7 +310,7 @@ def _gathered_again(
     def unpack(packed: Any) -> Any:
         if torch.is_tensor(packed):
             return packed
-        with torch.no_grad():
+        with torch.no_grad(), torch._C.DisableTorchFunction():
             return _for_compute(stored, spec).to_local().as_strided(*packed)
 
     return torch.autograd.graph.saved_tensors_hooks(pack, unpack)
@@ -375,19 +388,18 @@ def apply(
     plan = placements(source, device_type)
     names = _plan_names(module, plan.stored, prefix)
     sharded: dict[torch.Tensor, torch.nn.Parameter] = {}
+    for parameter in module.parameters():
+        replicated = Spec(plan.mesh, (Replicate(),) * plan.mesh.ndim, parameter.shape)
+        sharded[parameter] = _store(
+            parameter, plan.stored[names[parameter]] if parameter in names else replicated
+        )
     runner = _Runner(plan)
     for part in module.modules():
-        own = dict(part.named_parameters(recurse=False, remove_duplicate=False))
-        for attribute, parameter in own.items():
-            if parameter not in sharded:
-                replicated = Spec(plan.mesh, (Replicate(),) * plan.mesh.ndim, parameter.shape)
-                sharded[parameter] = _store(
-                    parameter, plan.stored[names[parameter]] if parameter in names else replicated
-                )
-            setattr(part, attribute, sharded[parameter])
-        _share_state(part, plan.mesh)
+        own = part.named_parameters(recurse=False, remove_duplicate=False)
+        runner.wrap(part, {attribute: names.get(parameter) for attribute, parameter in own})
         if inspect.ismethod(getattr(part, "generate", None)):
             runner.wrap_generate(part)
-        runner.wrap(part, {attribute: names.get(parameter) for attribute, parameter in own.items()})
+        _replace(part, sharded)
+        _share_state(part, plan.mesh)
     _distribute_ends(module, plan)
     return plan

@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 
 def set_column(y):
@@ -200,6 +201,46 @@ class Sequences(nn.Module):
 
 def sequences():
     return Sequences(), {"ids": torch.randint(12, (4, 3))}
+
+
+def without_first_row(gradient):
+    gradient = gradient * torch.arange(8.0)
+    gradient[0] = 0
+    return gradient
+
+
+class Masked(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return without_first_row(gradient)
+
+
+class Handmade(nn.Module):
+    """Changes its own gradients, recomputes, and has a parameter in a plain list."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+        self.terms = [self.first.bias, torch.randint(9, (8,), dtype=torch.int16)]
+
+    def noisy(self, x):
+        return functional.dropout(set_row_from_another(Masked.apply(x)), 0.5, self.training).sin()
+
+    def forward(self, x):
+        y = self.second(x)
+        if y.requires_grad:
+            y.register_hook(without_first_row)
+            for reenters in (False, True):
+                y = checkpoint(self.noisy, y, use_reentrant=reenters)
+        return Masked.apply(self.first(x)) * y + sum(self.terms)
+
+
+def handmade():
+    return Handmade(), {"x": torch.randn(6, 8)}
 
 
 class Stateful(nn.Module):

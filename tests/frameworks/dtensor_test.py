@@ -448,6 +448,7 @@ def check_training(make, export):
         (dtensor_cases.images, {"recipe": "fsdp"}),
         (dtensor_cases.images, {"pins": {"0.weight": "[dp,-,-,-]", "4.weight": "[-,dp,-,-]"}}),
         (dtensor_cases.sequences, {"recipe": "fsdp"}),
+        (dtensor_cases.handmade, {"train": False, "loss": None, "pins": {"x": "[dp,-]"}}),
         (dtensor_cases.stateful, {"train": False, "loss": None, "pins": {"x": "[dp,-]", "scale": "[dp]"}}),
     ],
 )
