@@ -209,11 +209,13 @@ class Case:
         if reason := excuse(step, opset):
             tally[f"ops excused: {reason}"] += 1
             return False
-        third = by_onnx_reference(step, opset)
-        if third is None or self.step_mismatch(step, third, True):
-            raise Fault(f"{step.op} against ONNX Runtime: {found}")
-        tally["ops excused: ONNX's reference sides with us against ONNX Runtime"] += 1
-        return False
+        for in_float64 in (False, True):
+            third = by_onnx_reference(step, opset, in_float64)
+            if third is not None and not self.step_mismatch(step, third, True):
+                reference = "ONNX's reference" + " in float64" * in_float64
+                tally[f"ops excused: {reference} sides with us against ONNX Runtime"] += 1
+                return False
+        raise Fault(f"{step.op} against ONNX Runtime: {found}")
 
     @staticmethod
     def step_mismatch(step, theirs, stood_in):

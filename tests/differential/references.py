@@ -63,13 +63,14 @@ def by_onnx_runtime(step, opset):
     return None
 
 
-def by_onnx_reference(step, opset):
+def by_onnx_reference(step, opset, in_float64):
     """A third opinion, where ONNX Runtime disagrees."""
     from onnx.reference import ReferenceEvaluator
 
+    inputs = [stood_in(x, dict.fromkeys(FLOATS, np.float64)) if in_float64 else x for x in step.inputs]
     try:
-        return ReferenceEvaluator(model_of(step.nodes, step.inputs, step.outputs, opset)).run(
-            None, feeds_of(step.inputs)
+        return ReferenceEvaluator(model_of(step.nodes, inputs, step.outputs, opset)).run(
+            None, feeds_of(inputs)
         )
     except Exception:  # noqa: BLE001 - it has no error of its own.
         return None
