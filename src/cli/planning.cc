@@ -9,7 +9,6 @@
 #include "common/read_file.h"
 #include "common/units.h"
 #include "export/contents.h"
-#include "frontend/onnx_marks.h"
 #include "shardplan/export/strategy_pins.h"
 #include "shardplan/frontend/frontend.h"
 #include "shardplan/planner/planner.h"
@@ -114,14 +113,9 @@ Plan plan_from(const PlanArguments& arguments, std::string_view bytes, const Nam
     PlanOptions options = plan_options(arguments);
     const int64_t microbatches = options.training ? options.training->step.microbatches : 1;
     Graph graph = read_graph(bytes, arguments.file, load, microbatches);
-    if (options.training) {
-      std::ranges::move(frontend::onnx_notes(bytes, "frozen"),
-                        std::back_inserter(options.training->step.frozen));
-    }
     std::vector<std::string> unused;
     if (arguments.strategy) unused = follow_strategy(*arguments.strategy, graph, options);
     Plan made = search(std::move(graph), options);
-    std::ranges::move(frontend::onnx_notes(bytes, "assumes"), std::back_inserter(made.findings.assumptions));
     if (!unused.empty())
       made.findings.assumptions.push_back(fmt::format("no use for {} (--strategy)", some_of(unused)));
     return made;

@@ -259,7 +259,9 @@ Graph Assembler::finish(const std::vector<std::string>& outputs) {
     for (const std::string& name : outputs) graph_.add_output(id_of(name));
   });
   for (const auto& [name, size] : options_.dims) {
-    if (!named_dims_.contains(name)) graph_.unused_dims.push_back(name);
+    if (!named_dims_.contains(name))
+      graph_.assumptions.push_back(
+          fmt::format("no use for '{}', which is no dimension of this graph (--dim)", name));
   }
   return std::move(graph_);
 }

@@ -1,6 +1,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "frontend/onnx_marks.h"
 #include "frontend/onnx_protos.h"
 
 namespace shardplan {
@@ -166,6 +167,7 @@ Graph parse_onnx(std::string_view bytes, const std::filesystem::path& folder, co
   Graph graph = assembler.finish(outputs);
   // Shape arithmetic has done its work by now. Inputs stay, so that they can still be given.
   graph.prune(inputs);
+  for (const auto& note : model.metadata_props()) follow_note(note.key(), note.value(), graph);
   return graph;
 }
 

@@ -1,8 +1,7 @@
 // What the Python package knows of a module and ONNX cannot say. Other readers of the file ignore it.
 #pragma once
 
-#include <string>
-#include <vector>
+#include "shardplan/graph/graph.h"
 
 namespace shardplan::frontend {
 
@@ -12,7 +11,7 @@ struct WrittenOp;
 // lines are its `refusal`.
 void follow_mark(std::string_view doc_string, WrittenOp& op);
 
-// The values of the model's metadata whose keys start with "shardplan:KIND:". The graph is not parsed.
-std::vector<std::string> onnx_notes(std::string_view bytes, std::string_view kind);
+// The model's metadata under "shardplan:frozen:..." and "shardplan:assumes:...".
+void follow_note(std::string_view key, const std::string& value, Graph& graph);
 
 }  // namespace shardplan::frontend

@@ -50,8 +50,7 @@ std::vector<std::string> fill_in_defaults(const Graph& graph, PlanOptions& optio
     fail("the time limit must be 0 or more seconds");
   if (*options.memory_bytes < 0) fail("the memory per device cannot be negative");
   settle_devices(graph, options, assumptions);
-  for (const std::string& name : graph.unused_dims)
-    assumptions.push_back(fmt::format("no use for '{}', which is no dimension of this graph (--dim)", name));
+  assumptions.insert(assumptions.end(), graph.assumptions.begin(), graph.assumptions.end());
   if (options.target && options.mesh) {
     if (const auto reason = why_inexpressible(TensorLayout::replicated(*options.mesh, {}), *options.target))
       fail("{} cannot express any tensor on {}: {}", name_of(*options.target), to_string(*options.mesh),

@@ -160,6 +160,20 @@ TEST(OnnxImport, ADefaultThatFixedAShapeCannotBeReplacedLater) {
   }
 }
 
+TEST(OnnxImport, ASavedModulesNotesReachItsPlan) {
+  const auto model = model_of(R"(initializer [{name: 'w' data_type: 1 dims: 2 float_data: [1, 2]},
+                                              {name: 'b' data_type: 1 dims: 2 float_data: [3, 4]}]
+      node {op_type: 'Mul' input: ['x', 'w'] output: 'h'} node {op_type: 'Add' input: ['h', 'b'] output: 'y'})",
+                              R"(metadata_props [{key: 'shardplan:frozen:0' value: 'w'},
+                                                 {key: 'shardplan:assumes:0' value: 'no dropout'}])");
+  PlanOptions options = on("x=2");
+  options.training = {.step = {.loss = Loss::kMse}};
+  const Plan planned = plan(parse_onnx(model.SerializeAsString(), "."), options);
+  EXPECT_TRUE(planned.graph.find("b:grad"));
+  EXPECT_FALSE(planned.graph.find("w:grad"));
+  EXPECT_THAT(planned.findings.assumptions, testing::Contains("no dropout"));
+}
+
 TEST(OnnxImport, AllMissingDimensionsAreNamedAtOnce) {
   const auto model = model_of("node {op_type: 'Relu' input: 'x' output: 'y'}", "",
                               "dim {dim_param: 'batch'} dim {dim_param: 'time'}");

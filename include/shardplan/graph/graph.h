@@ -137,8 +137,10 @@ class Graph {
   std::vector<Pin> pins;
   // The file that it was read from, for messages.
   std::string origin;
-  // The dimensions that were given a size when it was read, but that it does not have.
-  std::vector<std::string> unused_dims;
+  // What was taken for granted in making or reading it, for a plan to repeat.
+  std::vector<std::string> assumptions;
+  // The parameters that its own file says not to train.
+  std::set<std::string> frozen;
   // A step runs all but its update so many times, each on inputs of its own.
   int64_t microbatches = 1;
 

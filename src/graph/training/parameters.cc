@@ -52,7 +52,10 @@ std::vector<bool> trainable(const Graph& model, const std::vector<std::string>& 
   }
   std::vector<std::string> names;
   names.reserve(parameters.size());
-  for (const TensorId id : parameters) names.push_back(model[id].name);
+  for (const TensorId id : parameters) {
+    names.push_back(model[id].name);
+    if (model.frozen.contains(model[id].name)) marks[id] = false;
+  }
   const GlobIndex index(std::move(names));
   for (const std::string& glob : frozen) {
     const std::vector<size_t> found = index.matching(glob);

@@ -89,8 +89,9 @@ void complete(Graph& graph, TensorId loss, const std::vector<TensorId>& paramete
     if (gradients[i] >= 0) trained.push_back({parameters[i], gradients[i], first_layer[parameters[i]]});
   }
   if (trained.empty()) {
-    fail("there is nothing to train: the loss has no gradient for any float parameter of rank 1 or more{}",
-         options.frozen.empty() ? "" : " that is not frozen");
+    fail(
+        "there is nothing to train: the loss has no gradient for any float parameter of rank 1 or more that "
+        "is not frozen");
   }
   add_update(graph, loss, share, trained, options);
 }
