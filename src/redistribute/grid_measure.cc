@@ -113,18 +113,26 @@ int64_t Grid::most_missing_by_device(const State& a, const State& b) const {
   const Mesh& from_mesh = end(kSource).mesh();
   const Mesh& to_mesh = end(kTarget).mesh();
   std::array<DeviceAxis, kMaxAtoms> searched;
-  size_t count =
-      common_atoms_ ? 0 : std::ranges::copy(atoms(kTarget), searched.begin()).out - searched.begin();
+  size_t count = 0;
   int64_t start = 0;
   const auto ragged = [&](Place place) {
     return place == kIdle || (is_piece(place) && !pieces_[place].regular);
   };
-  for (int atom = 0; common_atoms_ && atom < atom_count(kSource); ++atom) {
-    if (a[atom] == b[atom]) continue;
-    const DeviceAxis axis = atoms(kSource)[atom];
-    if (occupies(a, b[atom]) || occupies(b, a[atom]) || (ragged(a[atom]) && ragged(b[atom]))) {
+  // Sides that have atoms of their own may still agree on some.
+  const std::span<const DeviceAxis> own = atoms(kSource);
+  const bool may_agree = common_atoms_ || from_mesh.same_devices(to_mesh);
+  for (int atom = 0; atom < atom_count(kTarget); ++atom) {
+    const DeviceAxis axis = atoms(kTarget)[atom];
+    const auto twin = common_atoms_ ? own.begin() + atom : std::ranges::find(own, axis);
+    if (!may_agree || twin == own.end()) {
       searched[count++] = axis;
-    } else if (ragged(a[atom])) {
+      continue;
+    }
+    const Place before = a[static_cast<int>(twin - own.begin())], after = b[atom];
+    if (before == after) continue;
+    if (occupies(a, after) || occupies(b, before) || (ragged(before) && ragged(after))) {
+      searched[count++] = axis;
+    } else if (ragged(before)) {
       start += axis.span() - axis.stride;
     }
   }
@@ -135,7 +143,7 @@ int64_t Grid::most_missing_by_device(const State& a, const State& b) const {
   const auto search = [&](const auto& self, int64_t position, size_t first) -> bool {
     const int64_t needed = even_ || position == 0 ? to.tile : count_held(to.digits, elements_, position);
     if (needed <= most) return false;
-    const auto before = common_atoms_ ? position : from_mesh.position_of(to_mesh.rank_at(position));
+    const auto before = may_agree ? position : from_mesh.position_of(to_mesh.rank_at(position));
     const int64_t kept = before ? count_shared({from.digits, *before}, {to.digits, position}, elements_) : 0;
     most = std::max(most, needed - kept);
     for (size_t index = count; index-- > first && most < needed;) {
