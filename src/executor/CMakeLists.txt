@@ -1,7 +1,7 @@
 shardplan_layer(executor
   SOURCES audit.cc check_redistribution.cc devices.cc difference.cc machine_memory.cc mailbox.cc microbatches.cc
-          regions.cc room.cc rounds.cc runner.cc shards.cc shared_memory.cc sources.cc supply.cc training.cc
-          transport.cc verify.cc world.cc
+          regions.cc room.cc rounds.cc runner.cc shards.cc shared_memory.cc sources.cc supply.cc total.cc
+          training.cc transport.cc verify.cc world.cc
   USES program
   PRIVATE glog::glog ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # CHECK embeds its file's name. With the folder in it, each copy of the sources would miss in ccache.

@@ -6,6 +6,7 @@
 #include "common/fail.h"
 #include "common/parallel.h"
 #include "executor/grain.h"
+#include "executor/total.h"
 #include "redistribute/axes.h"
 #include "shardplan/graph/primitive.h"
 
@@ -171,15 +172,21 @@ Array collect(const std::function<Array(int64_t)>& shard_at, const TensorLayout&
     }
     return shard;
   };
-  Array whole = allocate(type, layout.shape());
   const int64_t bytes = type.bytes();
-  for (const int64_t position : group_of(0, split_axes(layout))) {
-    Array shard = layout.pending().empty() ? agreed_at(position) : agreed_at(position).clone();
-    for (const int64_t member : group_of(position, layout.pending())) {
-      if (member != position)
-        elements_of(type).merge(layout.merge(), agreed_at(member).bytes(), shard.bytes(),
-                                shard.byte_size() / bytes);
+  const Elements elements = elements_of(type);
+  const auto merged_at = [&](int64_t first) {
+    if (layout.pending().empty()) return agreed_at(first);
+    Array shard = agreed_at(first).clone();
+    Total total(elements, layout.merge(), shard.bytes(), shard.byte_size() / bytes);
+    for (const int64_t member : group_of(first, layout.pending())) {
+      if (member != first) total.add(agreed_at(member).bytes());
     }
+    total.finish();
+    return shard;
+  };
+  Array whole = allocate(type, layout.shape());
+  for (const int64_t position : group_of(0, split_axes(layout))) {
+    const Array shard = merged_at(position);
     Boxes boxes(layout, position);
     boxes.for_each([&](int64_t to, int64_t from, const Shape& box) {
       kernels::copy_box(shard.bytes() + from * bytes, boxes.local_strides, whole.bytes() + to * bytes,

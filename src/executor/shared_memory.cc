@@ -5,6 +5,7 @@
 
 #include "common/parallel.h"
 #include "executor/grain.h"
+#include "executor/total.h"
 #include "redistribute/axes.h"
 
 namespace shardplan {
@@ -77,8 +78,9 @@ class Mover {
     parallel_for(size, ceil_div(kPieceBytes, elements_.bytes), [&](int64_t begin, int64_t end) {
       const int64_t at = begin * elements_.bytes;
       std::memcpy(total + at, from_[members[0]] + at, (end - begin) * elements_.bytes);
-      for (const int64_t member : members.subspan(1))
-        elements_.merge(step_.from.merge(), from_[member] + at, total + at, end - begin);
+      Total piece(elements_, step_.from.merge(), total + at, end - begin);
+      for (const int64_t member : members.subspan(1)) piece.add(from_[member] + at);
+      piece.finish();
     });
   }
 

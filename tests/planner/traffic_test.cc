@@ -154,6 +154,19 @@ TEST(Values, PartialSumsDoNotOverflowFloat16) {
                  {array({1}, {0}, DType::kFloat16)});
 }
 
+TEST(Values, ASumOverManyDevicesKeepsGrowing) {
+  const auto of = [](const Shape& shape, double value) {
+    return array(shape, Numbers(element_count(shape), value), DType::kBFloat16);
+  };
+  for (const char* layout : {"[-]", "[-]+x"}) {
+    const Plan planned =
+        plan_spec(spec("a:bfloat16:1024", {node("ReduceSum", "a", "y", R"("strategy": [[1024]])")}),
+                  on("x=1024", {{"y", layout}}));
+    EXPECT_TRUE(close(*run_checked(planned, {{"a", of({1024}, 1)}}).outputs[0], *of({1}, 1024), 0, 0))
+        << layout;
+  }
+}
+
 TEST(Values, PartialProductsDoNotUnderflowOrOverflow) {
   for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
     expect_outputs(spec(fmt::format("a:{}:4", name_of(dtype)), {node("ReduceProd", "a", "y")}),
