@@ -12,8 +12,13 @@ namespace {
 using namespace primitives;
 
 bool is_named_as_statistic(const std::string& name) {
-  constexpr std::array kWords = {"running_mean", "running_var", "moving_mean", "moving_var"};
-  return std::ranges::any_of(kWords, [&](const char* word) { return name.find(word) != std::string::npos; });
+  constexpr std::array kWords = {"running_mean", "running_var", "moving_mean", "moving_var",
+                                 "moving_variance"};
+  // TensorFlow's names go on with ":0" or "/read".
+  return std::ranges::any_of(kWords, [&](const std::string& word) {
+    return name.ends_with(word) || name.find(word + ':') != std::string::npos ||
+           name.find(word + '/') != std::string::npos;
+  });
 }
 
 // The parameter that is this node's mean or variance, or else some other tensor, or -1. BatchNormalization

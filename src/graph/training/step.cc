@@ -30,13 +30,16 @@ void check(const Graph& model, const StepOptions& options) {
 }
 
 // What the loss and the kept tensors need of the model, and the loss. The inputs all stay, so that they can
-// still be given.
+// still be given, and so do those that have become constants.
 std::pair<Rewritten, TensorId> forward_pass(const Graph& model, const std::vector<bool>& kept,
                                             std::optional<Loss> loss) {
   const TensorId output = trained_output(model, loss);
   std::vector<bool> needed = kept;
   needed[output] = true;
-  for (const TensorId id : model.sources()) needed[id] = needed[id] || model[id].role == Role::kInput;
+  for (const TensorId id : model.sources()) {
+    if (model[id].role == Role::kInput || (model[id].role == Role::kConstant && !model[id].internal))
+      needed[id] = true;
+  }
   const auto is_needed = [&](const Node& node) {
     return std::ranges::any_of(node.outputs, [&](TensorId id) { return needed[id]; });
   };
