@@ -210,10 +210,18 @@ TensorId Builder::peak(TensorId x, const Shape& axes) {
 TensorId Builder::mean(TensorId x, const Shape& axes, bool keepdims) {
   int64_t count = 1;
   for (const int64_t axis : axes) count *= shape(x)[axis];
-  const bool narrow_integer = is_integer(dtype(x)) && size_of(dtype(x)) < 8;
-  const TensorId sum =
-      reduce(Merge::kSum, narrow_integer ? cast(x, DType::kInt64) : widened(x), axes, keepdims);
-  return cast(apply("Div", sum, static_cast<double>(count)), dtype(x));
+  const auto sum = [&](TensorId terms) { return reduce(Merge::kSum, terms, axes, keepdims); };
+  const auto by_count = [&](const char* function, TensorId y) {
+    return apply(function, y, static_cast<double>(count));
+  };
+  if (!is_integer(dtype(x)) || size_of(dtype(x)) < 8)
+    return cast(by_count("Div", sum(is_integer(dtype(x)) ? cast(x, DType::kInt64) : widened(x))), dtype(x));
+  // No integer is wide enough for the sum, so quotients and remainders are added up apart.
+  const TensorId remainders = sum(by_count("FMod", x));
+  const TensorId quotient = apply("Add", {sum(by_count("Div", x)), by_count("Div", remainders)});
+  const TensorId lean = apply("Sign", {by_count("FMod", remainders)});
+  const TensorId overshoots = apply("Less", apply("Mul", {apply("Sign", {quotient}), lean}), 0.0);
+  return apply("Where", {overshoots, apply("Add", {quotient, lean}), quotient});
 }
 
 TensorId Builder::relabel(TensorId x, Labels labels, const Labels& wanted) {

@@ -2,10 +2,18 @@
 
 #include <algorithm>
 
+#include "kernels/convert.h"
+
 namespace shardplan::kernels {
 
 void scatter(const Array& updates, const Array& indices, const Lookup& lookup, std::optional<Merge> merge,
              Array& table) {
+  // In 16 bits, a frequent element's sum would soon stop growing.
+  if (merge && *merge < Merge::kMax && is_float(table.dtype()) && size_of(table.dtype()) == 2) {
+    Array wide = converted(table, DType::kFloat32);
+    scatter(converted(updates, DType::kFloat32), indices, lookup, merge, wide);
+    return cast(wide, table);
+  }
   // Gathering from the table's elements, numbered from 1, says where each update goes. 0 is another device.
   Array numbers(DType::kInt64, {table.size()}), targets(DType::kInt64, updates.shape());
   iota(0, 1, numbers);

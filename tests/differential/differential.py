@@ -123,7 +123,9 @@ def term_size(step):
 
 def excuse(step, opset):
     """Why ONNX Runtime may give something else for this step, if it may."""
-    if step.op in OPEN_ON_NAN and not all(np.isfinite(x.value).all() for x in step.inputs):
+    # Nor does it say in which order an Einsum takes its products.
+    is_open = step.op in OPEN_ON_NAN or (step.op == "Einsum" and len(step.inputs) > 2)
+    if is_open and not all(np.isfinite(x.value).all() for x in step.inputs):
         return "ONNX does not say what NaN or infinity gives"
     if step.op.startswith(("Reduce", "Pow")) and step.outputs[0].dtype in INTEGERS:
         wide = {x.name: x.value if x.role == "constant" else x.value.astype(float) for x in step.inputs}

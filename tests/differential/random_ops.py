@@ -324,7 +324,7 @@ def resize(g):
     smooth = mode in ("linear", "cubic")
     x = g.pick(2, 4, 1, FLOATS[:3], lambda shape: len(shape) != 3, g.shape(*[g.one_of(2, 4)] * 2, 1))
     mapping = g.maybe("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
-    if mapping == "align_corners" or g.chance(0.5):
+    if (mapping == "align_corners" and g.opset < 20) or g.chance(0.5):
         target = {"sizes": [*x.shape[:-2], g.size(1), g.size(1)]}
     else:
         scales = [g.one_of(1, 1.5, 2, 3, 0.5 if size > 1 else 4) for size in x.shape[-2:]]

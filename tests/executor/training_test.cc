@@ -91,6 +91,36 @@ TEST(TrainingRun, NorDoesABiasThatStartsAtZeroAndTrainsAlone) {
   }
 }
 
+TEST(TrainingRun, ZerosHaveFiniteGradientsUnderARoot) {
+  for (const std::string& op :
+       {node("LpPool", "h", "y", attrs(R"("kernel_shape": [2])")), node("GlobalLpPool", "h", "y"),
+        node("MeanVarianceNormalization", "h", "y", attrs(R"("axes": [2])"))}) {
+    const Plan planned =
+        train(model_of(spec("x:1,1,4 W:4", {node("Mul", "x W", "h"), op})), on("x=2"), {.loss = Loss::kMse});
+    const Values sources = gather_sources(planned.imported, {{"x", array({1, 1, 4}, {0, 0, 0, 0})}}).values;
+    EXPECT_EQ(execute(planned, sources).outputs[output_named(planned.imported, "W:grad")]->to_doubles(),
+              Numbers(4, 0))
+        << op;
+  }
+}
+
+TEST(TrainingRun, OnlyAWholeWordMarksAStatistic) {
+  const Graph model = model_of(spec("x:2 W.running_mean:2 W.running_mean_proj.weight:2",
+                                    {node("Sum", "x W.running_mean W.running_mean_proj.weight", "y")}));
+  const Graph step = train(model, on("x=2"), {.loss = Loss::kMse}).imported;
+  EXPECT_FALSE(step.find("W.running_mean:grad"));
+  EXPECT_TRUE(step.find("W.running_mean_proj.weight:grad"));
+}
+
+TEST(TrainingRun, AnInputThatFixedAShapeCanStillBeGiven) {
+  const NamedValues given = {{"s", integers({2}, {2, 2})}};
+  const std::string json = spec("x:4 s:int64:2", {node("Mul", "x W", "h"), node("Reshape", "h s", "y")},
+                                R"("parameters": {"W": {"shape": [4]}})");
+  const Plan planned =
+      train(parse_spec(json, {.values = {given.begin(), given.end()}}), on("x=2"), {.loss = Loss::kMse});
+  EXPECT_EQ(take_steps(planned, gather_sources(planned.imported, given).values, 2, true).losses.size(), 2);
+}
+
 TEST(TrainingRun, AWrongLossGradientOrUpdateFails) {
   for (const auto& [dtype, factor] : {std::pair("float64", 1 + 1e-8), {"float32", 1.01}, {"bfloat16", 1.5}}) {
     const Plan planned = transformer(dtype, 0);

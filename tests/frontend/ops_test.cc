@@ -58,6 +58,47 @@ TEST(Ops, TheStepsOfAnOpDoNotOverflowFloat16) {
                  {{"a", half({2}, {49152, 1})}, {"b", half({2}, {-49152, 1})}}, {half({2}, {49152, 3})});
 }
 
+TEST(Ops, ManyUpdatesAddUpIn16Bits) {
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
+    const std::string inputs = fmt::format("a:{0}:2 i:int64:4096 u:{0}:4096", name_of(dtype));
+    expect_outputs(one("ScatterElements", inputs.c_str(), "a i u", R"("reduction": "add")"), on("x=2"),
+                   {{"a", array({2}, {0, 7}, dtype)},
+                    {"i", integers({4096}, Shape(4096, 0))},
+                    {"u", array({4096}, Numbers(4096, 1), dtype)}},
+                   {array({2}, {4096, 7}, dtype)});
+  }
+}
+
+TEST(Ops, TheMeanOfLargeIntegersIsExactAndRoundsTowardZero) {
+  constexpr int64_t kLarge = INT64_MAX - 5;
+  expect_outputs(one("ReduceMean", "a:int64:5,3", "a", R"("axes": [1], "keepdims": 0)"), on("x=2"),
+                 {{"a", integers({5, 3}, {kLarge, kLarge + 1, kLarge + 4, -kLarge, -kLarge, -kLarge - 4, 9,
+                                          -1, -1, -9, 1, 1, 2, 2, 2})}},
+                 {integers({5}, {kLarge + 1, -kLarge - 1, 2, -2, 2})});
+}
+
+TEST(Ops, AlignedCornersMeetAtAnyScale) {
+  const auto expect = [](const char* scale, const Numbers& from, const Numbers& to) {
+    const std::string attrs = fmt::format(
+        R"("scales": [{}], "mode": "linear", "coordinate_transformation_mode": "align_corners")", scale);
+    const RunResult result =
+        run_checked(plan_spec(one("Resize", fmt::format("a:{}", from.size()).c_str(), "a", attrs), on("x=2")),
+                    {{"a", array({std::ssize(from)}, from)}});
+    EXPECT_TRUE(close(*result.outputs[0], *array({std::ssize(to)}, to), 1e-6, 0));
+  };
+  expect("1.5", {0, 30, 60}, {0, 20, 40, 60});
+  expect("0.6", {1, 2, 3, 4}, {1, 4});
+}
+
+TEST(Ops, AMaskHidesNoNanButThatOfAQueryWithoutKeys) {
+  expect_outputs(one("Attention", "q:1,1,3,1 k:1,1,2,1 v:1,1,2,1 m:bool:3,2", "q k v m", ""), on("x=2"),
+                 {{"q", array({1, 1, 3, 1}, {0, NAN, 0})},
+                  {"k", array({1, 1, 2, 1}, {1, 1})},
+                  {"v", array({1, 1, 2, 1}, {2, 4})},
+                  {"m", integers({3, 2}, {1, 1, 1, 0, 0, 0}, DType::kBool)}},
+                 {array({1, 1, 3, 1}, {3, NAN, 0})});
+}
+
 TEST(Ops, EinsumTakesItsSmallestProductFirst) {
   const std::string json =
       one("Einsum", "a:3,2 b:3,2 c:3,3 d:2", "a b c d", R"("equation": "ik,jl,ij,l->k")");

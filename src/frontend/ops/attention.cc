@@ -109,9 +109,12 @@ Tensors attention(OpCall& op) {
   const DType precision =
       op.attributes.has("softmax_precision") ? op.dtype_attribute("softmax_precision") : dtype;
   TensorId weights = op.cast(op.invoke("Softmax", {op.cast(scores, precision)}), dtype);
-  // A query that may see no key gives zeros.
-  if (op.has_input(kMask) || op.has_input(kKeyCounts))
-    weights = op.apply("Where", {op.apply("IsNaN", {weights}), op.scalar(0, weights), weights});
+  // A query that may see no key gives zeros. Any other NaN stays.
+  if (op.has_input(kMask) || op.has_input(kKeyCounts)) {
+    const TensorId is_masked =
+        op.apply("And", {op.apply("IsNaN", {weights}), op.apply("Equal", scores, -INFINITY)});
+    weights = op.apply("Where", {is_masked, op.scalar(0, weights), weights});
+  }
   TensorId y = op.einsum({weights, for_each_query_head(op, value, shape[1])},
                          {{kBatch, kHead, kQueries, kKeys}, {kBatch, kHead, kKeys, kSize}},
                          {kBatch, kHead, kQueries, kSize});

@@ -6,8 +6,8 @@ namespace {
 
 double epsilon(const OpCall& op) { return op.attributes.real("epsilon", 1e-5F); }
 
-TensorId root_mean_square(OpCall& op, TensorId x, const Shape& axes, double added) {
-  return op.apply("Sqrt", {op.apply("Add", op.mean(op.apply("Mul", {x, x}), axes, true), added)});
+TensorId root_mean_square(OpCall& op, TensorId x, const Shape& axes) {
+  return op.apply("Sqrt", {op.apply("Add", op.mean(op.apply("Mul", {x, x}), axes, true), epsilon(op))});
 }
 
 struct Standardized {
@@ -20,7 +20,7 @@ Standardized standardize(OpCall& op, TensorId input, const Shape& axes) {
   const TensorId x = op.widened(input);
   const TensorId mean = op.mean(x, axes, true);
   const TensorId centred = op.apply("Sub", {x, mean});
-  const TensorId deviation = root_mean_square(op, centred, axes, epsilon(op));
+  const TensorId deviation = root_mean_square(op, centred, axes);
   return {op.cast(op.apply("Div", {centred, deviation}), op.dtype(input)), mean, deviation};
 }
 
@@ -53,7 +53,7 @@ Tensors layer_normalization(OpCall& op) {
 
 Tensors rms_normalization(OpCall& op) {
   const TensorId x = op.widened(op.float_input());
-  const TensorId size = root_mean_square(op, x, count_up(op.axis(-1), op.rank(x)), epsilon(op));
+  const TensorId size = root_mean_square(op, x, count_up(op.axis(-1), op.rank(x)));
   return {scale_trailing(op, op.cast(op.apply("Div", {x, size}), op.dtype(op.inputs[1])))};
 }
 
@@ -109,7 +109,9 @@ Tensors mean_variance_normalization(OpCall& op) {
   const TensorId x = op.widened(op.float_input());
   const Shape axes = op.axes("axes", op.rank(x));
   const TensorId centred = op.apply("Sub", {x, op.mean(x, axes, true)});
-  const TensorId deviation = op.apply("Add", root_mean_square(op, centred, axes, 0), 1e-9);
+  // The Relu changes no value. It keeps the gradient of a constant channel finite.
+  const TensorId variance = op.apply("Relu", {op.mean(op.apply("Mul", {centred, centred}), axes, true)});
+  const TensorId deviation = op.apply("Add", op.apply("Sqrt", {variance}), 1e-9);
   return {op.cast(op.apply("Div", {centred, deviation}), op.dtype(op.inputs[0]))};
 }
 

@@ -72,14 +72,16 @@ std::vector<Stretch> stretches_of(const OpCall& op) {
 }
 
 // Where an output position lies in the input.
-double source_of(const std::string& mode, const Stretch& s, double position) {
+double source_of(const std::string& mode, const Stretch& s, double position, int64_t opset) {
   const auto from = static_cast<double>(s.from), to = static_cast<double>(s.to);
   if (mode == "asymmetric") return position / s.scale;
   if (mode == "tf_half_pixel_for_nn") return (position + 0.5) / s.scale;
   if (mode == "tf_crop_and_resize")
     return (s.start + (s.end - s.start) * (s.to > 1 ? position / (to - 1) : 0.5)) * (from - 1);
   if (s.to == 1 && (mode == "align_corners" || mode == "pytorch_half_pixel")) return 0;
-  if (mode == "align_corners") return position * (from - 1) / (from * s.scale - 1);
+  // ONNX's conformance data up to opset 19 shrinks by the size before it is rounded.
+  const double span = s.scale < 1 && opset < 20 ? from * s.scale : to;
+  if (mode == "align_corners") return position * (from - 1) / (span - 1);
   const double centring = mode == "half_pixel_symmetric" ? (from - to / s.scale) / 2 : 0;
   return centring + (position + 0.5) / s.scale - 0.5;
 }
@@ -178,7 +180,8 @@ Tensors resize(OpCall& op) {
     }
     if (s.to > kLargestTable) fail("it can resize a dimension to at most {}, not {}", kLargestTable, s.to);
     Reals sources;
-    for (int64_t i = 0; i < s.to; ++i) sources.push_back(source_of(coordinates, s, static_cast<double>(i)));
+    for (int64_t i = 0; i < s.to; ++i)
+      sources.push_back(source_of(coordinates, s, static_cast<double>(i), op.opset));
     x = mode == "nearest" ? nearest(op, x, s, sources) : interpolate(op, x, s, sources, mode == "cubic");
     if (crops(op)) x = fill_outside(op, x, s, sources);
   }

@@ -197,7 +197,8 @@ Tensors lp_pool(OpCall& op, bool global) {
   const TensorId powers = op.apply("Pow", op.apply("Abs", {op.widened(op.float_input())}), p);
   const TensorId sums = global ? op.reduce(Merge::kSum, powers, spatial_axes(op), true)
                                : pool(op, Merge::kSum, powers, sliding_geometry(op));
-  return {op.cast(op.apply("Pow", sums, 1 / p), op.dtype(op.inputs[0]))};
+  // The Relu changes no value. It gives a window of zeros the gradient 0 rather than NaN.
+  return {op.cast(op.apply("Pow", op.apply("Relu", {sums}), 1 / p), op.dtype(op.inputs[0]))};
 }
 
 Tensors global_max_pool(OpCall& op) { return {op.reduce(Merge::kMax, op.inputs[0], spatial_axes(op), true)}; }

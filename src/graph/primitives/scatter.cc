@@ -104,17 +104,8 @@ std::vector<Signature> add_signature(const NodeView& view) {
 }
 
 void add_kernel(const Call& call) {
-  const auto add_up = [&](const Array& updates, Array& table) {
-    kernels::fill_identity(Merge::kSum, table);
-    kernels::scatter(updates, *call.in[1], lookup_at(call, call.position), Merge::kSum, table);
-  };
-  Array& out = *call.out[0];
-  if (!is_float(out.dtype()) || size_of(out.dtype()) > 2) return add_up(*call.in[0], out);
-  // In 16 bits, a frequent row's sum would soon stop growing.
-  Array updates(DType::kFloat32, call.in[0]->shape()), table(DType::kFloat32, out.shape());
-  kernels::cast(*call.in[0], updates);
-  add_up(updates, table);
-  kernels::cast(table, out);
+  kernels::fill_identity(Merge::kSum, *call.out[0]);
+  kernels::scatter(*call.in[0], *call.in[1], lookup_at(call, call.position), Merge::kSum, *call.out[0]);
 }
 
 Tensors add_gradient(const Pullback& pullback) {
