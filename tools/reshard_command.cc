@@ -63,6 +63,18 @@ class ProgressBar {
   double next_ = 0;
 };
 
+// While one of these lives, a scheduler's SIGTERM undoes the run as Ctrl-C does.
+class TerminationHandler {
+ public:
+  TerminationHandler() : previous_(std::signal(SIGTERM, [](int) { interrupted = true; })) {}
+  TerminationHandler(const TerminationHandler&) = delete;
+  TerminationHandler& operator=(const TerminationHandler&) = delete;
+  ~TerminationHandler() { std::signal(SIGTERM, previous_); }
+
+ private:
+  void (*previous_)(int);
+};
+
 Resharded run(const ReshardArguments& arguments) {
   ReshardOptions options{.rank = arguments.rank, .prefix = arguments.prefix, .stop = &interrupted};
   for (const std::string& alias : arguments.aliases) {
@@ -75,7 +87,8 @@ Resharded run(const ReshardArguments& arguments) {
   ProgressBar bar;
   if (isatty(STDERR_FILENO) != 0)
     options.progress = [&](int64_t done, int64_t total) { bar.show(done, total); };
-  const InterruptHandler handler;
+  const TerminationHandler on_termination;
+  const InterruptHandler on_interrupt;
   return reshard(arguments.source, arguments.target, options);
 }
 

@@ -9,7 +9,13 @@ namespace shardplan {
 namespace {
 
 CheckpointLayouts model_layouts(const Mesh& mesh, std::vector<LayoutRule> rules) {
-  // Optimizer state follows its parameter unless a later rule names it.
+  // Optimizer state has its own rule, or else that of the parameter's other state, or else the parameter's.
+  std::vector<LayoutRule> states;
+  for (const LayoutRule& rule : rules) {
+    const auto parameter = parameter_of_state(rule.glob);
+    if (parameter && rule.is_optional) states.emplace_back(rule).glob = *parameter + ":state";
+  }
+  rules.insert(rules.end(), states.begin(), states.end());
   std::ranges::stable_partition(rules, [](const LayoutRule& rule) { return !parameter_of_state(rule.glob); });
   return std::make_shared<LayoutRules>(
       LayoutRules{.mesh = mesh, .rules = std::move(rules), .are_of_model = true});
@@ -31,7 +37,7 @@ CheckpointLayouts strategy_layouts(std::string_view bytes) {
 }  // namespace
 
 CheckpointLayouts checkpoint_layouts(const Plan& plan) {
-  std::vector<LayoutRule> rules, states;
+  std::vector<LayoutRule> rules;
   for (const BufferId id : plan.program.sources) {
     const Buffer& buffer = plan.program.buffers[id];
     const Tensor& tensor = plan.graph[buffer.tensor];
@@ -40,10 +46,7 @@ CheckpointLayouts checkpoint_layouts(const Plan& plan) {
                      .layout = [layout = buffer.layout](size_t, const Shape&) { return layout; },
                      .shape = tensor.shape,
                      .is_optional = tensor.role != Role::kParameter || buffer.layout.used_axes().empty()});
-    if (tensor.parameter >= 0)
-      states.emplace_back(rules.back()).glob = plan.graph[tensor.parameter].name + ":state";
   }
-  rules.insert(rules.end(), states.begin(), states.end());
   return model_layouts(plan.program.mesh, std::move(rules));
 }
 

@@ -25,6 +25,18 @@ void require_apart(const fs::path& source, const fs::path& target) {
   }
 }
 
+// A file, an index or a link may lead into the target.
+void require_none_within(const Shards& source, const fs::path& target) {
+  if (!fs::exists(target)) return;
+  std::set<fs::path> held;
+  for (const ListedFile& file : safetensors_in(target)) held.insert(fs::weakly_canonical(file.path));
+  for (const File& file : source.files()) {
+    if (held.empty() || !held.contains(fs::canonical(file.path()))) continue;
+    fail("the target {} holds the source's file {}; choose another target", target.string(),
+         file.path().string());
+  }
+}
+
 // A plan has a tied tensor under one name. Under another it would go whole to every rank, but equal bytes do
 // not prove a tie, so the user must say.
 void require_no_unnamed_twins(const Source& source, const Contents& target,
@@ -49,8 +61,7 @@ void require_no_unnamed_twins(const Source& source, const Contents& target,
     if (twin == unnamed.end()) continue;
     fail(
         "--to splits '{0}' but has no layout for '{1}', which looks like a copy of it. If they are tied, "
-        "give "
-        "--alias {1}={2} to split both; if not, give --alias {1}={1} to keep it whole",
+        "give --alias {1}={2} to split both; if not, give --alias {1}={1} to keep it whole",
         named.name, target.tensors[twin->second].name, rules[tensor]->glob);
   }
 }
@@ -106,7 +117,7 @@ class Target {
   void require_no_strangers(std::optional<int64_t> only) const {
     if (!fs::exists(folder_)) return;
     bool is_first = true;
-    for (const auto& [path, named] : safetensors_in(folder_, true)) {
+    for (const auto& [path, named] : safetensors_in(folder_)) {
       const int64_t rank = named.value_or(0);
       if (path != path_of(rank) || !sorted_.mesh.position_of(rank)) refuse_to_replace(path);
       // When each rank makes its own, one of the others stands for all.
@@ -154,13 +165,14 @@ Resharded run(const fs::path& source_path, const fs::path& folder, const Reshard
   require_apart(source_path, folder);
   Resharded result;
   const Source source = open_source(source_path, options, result.warnings);
+  require_none_within(source.shards, folder);
   const Contents contents = target_contents(source, options, result);
   const Target target(folder, source, contents, options.to != nullptr);
   target.require_no_strangers(options.rank);
   Stream stream(source, contents, options);
   stream.check();
 
-  Staging staging(folder, options.rank ? fmt::format("rank-{}", *options.rank) : "all");
+  Staging staging(folder, options.rank);
   Shards files;
   for (const std::string& name : source.shards.names()) files.number(name);
   for (int64_t position = 0; position < contents.mesh.size(); ++position) {

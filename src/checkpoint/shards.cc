@@ -19,9 +19,8 @@ void Shards::add(int64_t rank, File file, const Header& header) {
     const int tensor = number(name);
     if (const auto other = find(rank, tensor)) {
       fail(
-          "both {} and {} have '{}'; give one checkpoint's file or index as the source, or name ranks' files "
-          "as "
-          "rank_N.safetensors",
+          "both {} and {} have '{}'; give one checkpoint's file or index as the source. If they are ranks' "
+          "shards, give --from, and number them from 0 or name them rank_N.safetensors",
           other->file->path().string(), file.path().string(), name);
     }
     const auto [found, is_new] = type_numbers_.try_emplace({type.dtype, type.shape}, types_.size());

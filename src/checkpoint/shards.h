@@ -33,6 +33,7 @@ class Shards {
 
   std::vector<int64_t> ranks() const;
   bool has(int64_t rank) const { return ranks_.contains(rank); }
+  const std::deque<File>& files() const { return files_; }
   // The rank's first.
   const File& file_of(int64_t rank) const { return *ranks_.at(rank).front().file; }
   std::optional<Shard> find(int64_t rank, int tensor) const;

@@ -54,7 +54,7 @@ class SourceReader {
   std::string path_of(int64_t rank) const { return shards().file_of(rank).path().string(); }
 
   void read_files(const std::filesystem::path& path) {
-    const Listing listing = list_checkpoint(path, options_.from && options_.from->mesh.size() > 1, warnings_);
+    const Listing listing = list_checkpoint(path, options_.from ? options_.from->mesh : Mesh(), warnings_);
     first_ = listing.files.empty() ? "" : listing.files.front().path.string();
     std::string ranked, unranked;
     for (const ListedFile& listed : listing.files) {
@@ -72,10 +72,26 @@ class SourceReader {
     if (options_.rank && options_.from && options_.from->mesh.size() > 1 && !unranked.empty()) {
       fail("the name of {} does not say which rank it is of; name it rank_N.safetensors", unranked);
     }
-    for (const std::string& name : listing.tensors) {
-      if (!shards().find(0, source_.shards.number(name))) {
-        fail("the index of {} lists '{}', but none of its files has it", path.string(), name);
+    if (!ranked.empty() && !options_.from && record_.empty()) {
+      fail(
+          "names such as {} are those of ranks' shards, which do not say how they are split; give --from, or "
+          "rename the files if they are unsharded{}",
+          ranked,
+          ranks_ == std::vector<int64_t>{0}
+              ? ". Rank 0 alone is also read as unsharded if its file or index is given as the source"
+              : "");
+    }
+    for (const auto& [rank, names] : listing.tensors) {
+      for (const std::string& name : names) {
+        if (shards().find(rank, source_.shards.number(name))) continue;
+        fail("the index beside {} lists '{}', but none of its files has it", path_of(rank), name);
       }
+    }
+    if (!record_.empty() && ranks_.size() > 1 && !without_set_.empty()) {
+      warnings_.push_back(
+          fmt::format("{} was made from only some of another tool's shards, so nothing shows that the files "
+                      "are of one checkpoint",
+                      without_set_));
     }
     if (shards().names().empty() && record_.empty()) fail("{} has no tensors", path.string());
   }
@@ -84,6 +100,7 @@ class SourceReader {
     const std::string record = take(metadata, kLayoutsKey), set = take(metadata, kSetKey);
     if (path == first_) record_ = record;
     if (record != record_) fail("{} and {} were not written with the same layouts", first_, path);
+    if (set.empty()) without_set_ = path;
     if (source_.set.empty()) {
       source_.set = set;
       first_of_set_ = path;
@@ -117,13 +134,6 @@ class SourceReader {
   void check_ranks() const {
     for (const int64_t rank : ranks_) {
       if (mesh().position_of(rank)) continue;
-      if (!options_.from && record_.empty()) {
-        fail(
-            "names such as {} are those of ranks' shards, which do not say how they are split; give --from, "
-            "or "
-            "rename the files if they are unsharded",
-            path_of(rank));
-      }
       fail("{} is of rank {} by its name, which the mesh {} does not have", path_of(rank), rank,
            to_string(mesh()));
     }
@@ -147,12 +157,18 @@ class SourceReader {
                                   }};
       rules = within("--from", [&] { return match_rules(*options_.from, saved, options_, warnings_); });
     }
-    for (int tensor = 0; tensor < std::ssize(names); ++tensor) {
-      within("tensor '" + names[tensor] + "'", [&] {
-        const PlacedTensor& placed = source_.contents.tensors.emplace_back(place(tensor, rules[tensor]));
-        check_shards(tensor, placed, rules[tensor] == nullptr && !recorded_.contains(tensor));
-      });
+    // Parameters come first, since they give their shapes to their optimizer state.
+    for (const bool is_state : {false, true}) {
+      for (int tensor = 0; tensor < std::ssize(names); ++tensor) {
+        if (parameter_of_state(names[tensor]).has_value() != is_state) continue;
+        within("tensor '" + names[tensor] + "'", [&] {
+          PlacedTensor placed = place(tensor, rules[tensor]);
+          check_shards(tensor, placed, rules[tensor] == nullptr && !recorded_.contains(tensor));
+          placed_.emplace(names[tensor], std::move(placed));
+        });
+      }
     }
+    for (const std::string& name : names) source_.contents.tensors.push_back(std::move(placed_.at(name)));
   }
 
   PlacedTensor place(int tensor, const LayoutRule* rule) const {
@@ -168,11 +184,34 @@ class SourceReader {
     const auto holder =
         std::ranges::find_if(ranks_, [&](int64_t rank) { return shards().find(rank, tensor).has_value(); });
     StoredType type = *shards().find(*holder, tensor)->type;
-    if (rule == nullptr) {
-      return {shards().names()[tensor], type, Placement({TensorLayout::replicated(mesh(), type.shape)})};
-    }
-    type.shape = rule->shape ? *rule->shape : whole_shape(tensor, type.shape, *rule);
-    return {shards().names()[tensor], type, rule->place(type.shape)};
+    const std::string& name = shards().names()[tensor];
+    const auto as_copies = [&](const Mesh& on) {
+      return PlacedTensor{name, type, Placement({TensorLayout::replicated(on, type.shape)})};
+    };
+    if (rule == nullptr) return as_copies(mesh());
+    const std::optional<Shape> known = rule->shape ? rule->shape : parameter_shape(name, *rule);
+    const Shape whole = known ? *known : whole_shape(tensor, type.shape, *rule);
+    Placement placement = rule->place(whole);
+    // MindSpore leaves whole the state that a strategy file does not name.
+    if (parameter_of_state(name) && is_whole_everywhere(tensor, placement))
+      return as_copies(placement.mesh());
+    return {name, {type.dtype, whole}, std::move(placement)};
+  }
+
+  // That of the parameter whose state this is. A list's rule for state alone may be for another shape.
+  std::optional<Shape> parameter_shape(const std::string& name, const LayoutRule& rule) const {
+    const auto parameter = parameter_of_state(name);
+    if (!parameter || !placed_.contains(*parameter)) return std::nullopt;
+    if (!options_.from->are_of_model && parameter_of_state(rule.glob)) return std::nullopt;
+    return placed_.at(*parameter).type.shape;
+  }
+
+  bool is_whole_everywhere(int tensor, const Placement& placement) const {
+    return std::ranges::all_of(ranks_, [&](int64_t rank) {
+      const auto shard = shards().find(rank, tensor);
+      return shard ? shard->type->shape == placement.shape()
+                   : omits_copies_ || !placement.mesh().position_of(rank);
+    });
   }
 
   // From the shape of one shard.
@@ -266,8 +305,10 @@ class SourceReader {
   std::vector<int64_t> ranks_;  // Those that have files.
   std::string first_;
   std::string first_of_set_;
+  std::string without_set_;
   std::string record_;
   std::map<int, PlacedTensor> recorded_;
+  std::map<std::string, PlacedTensor> placed_;
   std::set<std::string> disputed_;
   bool omits_copies_ = false;
 };

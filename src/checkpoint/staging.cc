@@ -24,20 +24,48 @@ bool have_same_bytes(const File& a, const File& b) {
   return same;
 }
 
+constexpr const char* kOfAllRanks = ".partial-all";
+constexpr const char* kOfOneRank = ".partial-rank-";
+
+int open_folder(const fs::path& folder) {
+  return open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+void remove_staged_files(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& stale : fs::directory_iterator(folder, ignored)) {
+    if (stale.path().extension() == ".partial") fs::remove(stale, ignored);
+  }
+}
+
+void remove_if_abandoned(const fs::path& folder) {
+  const int lock = open_folder(folder);
+  if (lock < 0) return;
+  if (flock(lock, LOCK_EX | LOCK_NB) == 0) {
+    remove_staged_files(folder);
+    rmdir(folder.c_str());
+  }
+  close(lock);
+}
+
 }  // namespace
 
-Staging::Staging(const fs::path& target, const std::string& label) : folder_(target / (".partial-" + label)) {
+Staging::Staging(const fs::path& target, std::optional<int64_t> rank)
+    : folder_(target / (rank ? kOfOneRank + std::to_string(*rank) : kOfAllRanks)) {
   std::error_code error;
   fs::create_directories(folder_, error);
   check(error, target);
-  lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  lock_ = open_folder(folder_);
   if (lock_ < 0) check({errno, std::generic_category()}, folder_);
   if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     close(lock_);
     throw Failure(fmt::format("another run is writing to {}", target.string()));
   }
-  for (const fs::directory_entry& stale : fs::directory_iterator(folder_, error)) {
-    if (stale.path().extension() == ".partial") fs::remove(stale, error);
+  remove_staged_files(folder_);
+  // One rank leaves the others' alone: they may run on other machines, whose locks it may not see.
+  for (const fs::directory_entry& other : fs::directory_iterator(target, error)) {
+    if (other.path().filename().string().starts_with(rank ? kOfAllRanks : kOfOneRank))
+      remove_if_abandoned(other);
   }
 }
 

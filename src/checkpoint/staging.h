@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "checkpoint/file.h"
@@ -7,11 +8,12 @@
 namespace shardplan {
 
 // A hidden folder within the target, where files are made under names that no loader takes for shards. It is
-// removed with what is left in it. That of a killed run is taken over by the next.
+// removed with what is left in it. That of a killed run is cleared by the next that makes any of its files.
 class Staging {
  public:
-  // Runs with different labels may share a target. Throws Failure if another has this label now.
-  Staging(const std::filesystem::path& target, const std::string& label);
+  // For one rank, or all. Runs for different ranks may share a target. Throws Failure if the same run is
+  // under way.
+  Staging(const std::filesystem::path& target, std::optional<int64_t> rank);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();

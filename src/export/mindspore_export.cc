@@ -48,8 +48,7 @@ void write_layout(const Placed& placed, bool as_json, strategy::ParallelLayouts&
     if (!copies) {
       fail(
           "'{}' is {}, and the JSON form of a strategy file cannot stack those axes; for protobuf, give a "
-          "file "
-          "name that does not end in .json",
+          "file name that does not end in .json",
           placed.tensor->name, to_string(layout));
     }
     shared = *copies;
@@ -132,6 +131,13 @@ int64_t add_op_strategies(const Plan& plan, std::set<std::string> taken, strateg
   return count;
 }
 
+// The moments are named as by MindSpore's AdamWeightDecay, since its loader leaves whole what the file lacks.
+std::string mindspore_name(const Graph& graph, const Tensor& tensor) {
+  if (tensor.role != Role::kOptimizerState || tensor.parameter < 0) return tensor.name;
+  const std::string& parameter = graph[tensor.parameter].name;
+  return (tensor.name.starts_with(parameter + ":m") ? "adam_m." : "adam_v.") + parameter;
+}
+
 std::vector<std::string> names_of(std::span<const Placed> tensors) {
   std::vector<std::string> names;
   for (const Placed& placed : tensors) names.push_back(placed.tensor->name);
@@ -161,7 +167,7 @@ Export export_mindspore(const Plan& plan, bool as_json) {
       if (std::string name = placed.tensor->name; take_stage(name))
         fail("MindSpore would read the start of the name '{}' as a pipeline stage", placed.tensor->name);
       strategy::ParallelLayoutItem& item = *document.map.add_parallel_layout_item();
-      item.set_param_name(placed.tensor->name);
+      item.set_param_name(mindspore_name(plan.graph, *placed.tensor));
       write_layout(placed, as_json, *item.mutable_parallel_layouts());
       document.shapes.push_back(placed.tensor->shape);
     }
@@ -193,6 +199,9 @@ Export export_mindspore(const Plan& plan, bool as_json) {
                       "MindSpore lacks",
                       ops - with_strategy, count_of(ops, "op")));
     }
+    std::vector<Placed> masters = contents.optimizer_state;
+    std::erase_if(masters, [](const Placed& state) { return state.tensor->role != Role::kMasterWeights; });
+    lacks("name in MindSpore", names_of(masters));
     lacks("compute layout", unlike_stored(plan, contents.compute));
     lacks("gradient's layout", unlike_stored(plan, contents.gradients));
     lacks("layout", names_of(contents.intermediates));

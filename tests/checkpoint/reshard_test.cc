@@ -262,6 +262,28 @@ TEST_F(Reshard, UnnamedTensorsAreCopiedAndOptimizerStateFollowsItsParameter) {
   EXPECT_EQ(metadata, (Json{{"format", "pt"}}));
 }
 
+TEST_F(Reshard, OptimizerStateHasItsParametersShape) {
+  const auto save_both = [&](const std::string& first, const std::string& second) {
+    fs::remove_all(folder / "b");
+    save(rank_file("a", 0), {{"w", text("ab")}, {"adam_m.w", text(first)}});
+    save(rank_file("a", 1), {{"w", text("cd")}, {"adam_m.w", text(second)}});
+  };
+  const char* strategy = R"({"parallel_layout_item": {"w": {"dev_matrix": [2], "tensor_map": [0]}}})";
+  for (const std::string& from : {rows(2), std::string(strategy)}) {
+    for (const auto& [first, second] : {std::pair("ef", "gh"), {"efgh", "efgh"}}) {
+      save_both(first, second);
+      run("a", "b", from, "");
+      EXPECT_EQ(load("b/model.safetensors")["adam_m.w"], text("efgh")) << from;
+    }
+    save_both("efgh", "ijkl");
+    EXPECT_THAT(refusal("a", from), AllOf(HasSubstr("'adam_m.w'"), HasSubstr("differ")));
+    save_both("e", "f");
+    EXPECT_THAT(refusal("a", from), AllOf(HasSubstr("'adam_m.w'"), HasSubstr("as U8[4]")));
+  }
+  run("a", "b", R"({"mesh": "x=2", "layouts": {"w": "[x]", "adam_m.*": "[x]"}})", "");
+  EXPECT_EQ(load("b/model.safetensors")["adam_m.w"], text("ef"));
+}
+
 TEST_F(Reshard, CopiesMustBeEqual) {
   save("a/rank_0.safetensors", {{"w", text("ab")}, {"epoch", text("3")}, {"v", text("xy")}});
   save("a/rank_1.safetensors", {{"w", text("cd")}, {"v", text("xz")}});
@@ -304,7 +326,10 @@ TEST_F(Reshard, ATensorMayBeOnSomeRanksOnly) {
 TEST_F(Reshard, ReadsTheFileNamesOfOtherTools) {
   for (const std::string pattern :
        {"rank_{}/net-5_100.safetensors", "rank{}.safetensors", "model{}-mp12.safetensors",
-        "model-rank-{}-part-0.safetensors", "consolidated.{:02}.safetensors"}) {
+        "model-rank-{}-part-0.safetensors", "consolidated.{:02}.safetensors", "tp{}/model.safetensors",
+        "model-tp{:05}-of-00012.safetensors", "lora_rank16_tp{}.safetensors",
+        "lora_rank16_tp{}/adapter.safetensors", "rank-{}-of-12.safetensors",
+        "rank_{0}/model-{0:05}-of-00012.safetensors", "tp{}-00001-of-00001.safetensors"}) {
     for (const char* name : {"a", "b"}) fs::remove_all(folder / name);
     for (int rank = 0; rank < 12; ++rank) {
       save("a/" + fmt::format(fmt::runtime(pattern), rank), {{"w", text({static_cast<char>('a' + rank)})}});
@@ -312,6 +337,7 @@ TEST_F(Reshard, ReadsTheFileNamesOfOtherTools) {
     write("a/._rank_0.safetensors", "not weights");
     run("a", "b", R"({"layouts": {"w": {"device_matrix": [12], "tensor_map": [0]}}})", "");
     EXPECT_EQ(load("b/model.safetensors")["w"], text("abcdefghijkl")) << pattern;
+    EXPECT_THAT(refusal("a", ""), HasSubstr("give --from")) << pattern;
   }
 }
 
@@ -353,8 +379,44 @@ TEST_F(Reshard, AnIndexHidesNoOtherFile) {
   EXPECT_EQ(load("c/model.safetensors"), (Tensors{{"renamed", text("new")}, {"head", text("h")}}));
 }
 
+TEST_F(Reshard, EachRanksSeriesAndIndexMustBeComplete) {
+  const auto part = [](const char* pattern, int rank, int number) {
+    return fmt::format(fmt::runtime(pattern), rank) + fmt::format("-0000{}-of-00002.safetensors", number);
+  };
+  for (const char* pattern : {"a/tp{}/model", "a/model-rank-{}", "a/tp{}", "a/rank_{}/model"}) {
+    for (const char* name : {"a", "b"}) fs::remove_all(folder / name);
+    for (const int rank : {0, 1}) save(part(pattern, rank, 1), {{"w", text(rank == 0 ? "ab" : "cd")}});
+    for (const int rank : {0, 1}) {
+      EXPECT_THAT(refusal("a", rows(2)), HasSubstr(part(pattern, rank, 2) + " is missing"));
+      save(part(pattern, rank, 2), {{"v", text("v")}});
+    }
+    run("a", "b", rows(2), "");
+    EXPECT_EQ(load("b/model.safetensors"), (Tensors{{"w", text("abcd")}, {"v", text("v")}})) << pattern;
+  }
+  write("a/rank_1/model.safetensors.index.json", R"({"weight_map": {"u": "more.safetensors"}})");
+  EXPECT_THAT(refusal("a", rows(2)), HasSubstr("rank_1/more.safetensors is missing, but the index"));
+  save("a/rank_1/more.safetensors", {{"other", text("o")}});
+  EXPECT_THAT(refusal("a", rows(2)), AllOf(HasSubstr("rank_1"), HasSubstr("lists 'u'")));
+}
+
+TEST_F(Reshard, OneRanksShardsAreNotTakenForTheWhole) {
+  save("a/rank_0/m.safetensors", {{"w", text("ab")}});
+  for (const char* source : {"a", "a/rank_0", "a/rank_0/", "a/rank_0/."})
+    EXPECT_THAT(refusal(source, ""), AllOf(HasSubstr("give --from"), HasSubstr("given as the source")));
+  run("a/rank_0/m.safetensors", "b", "", "");
+  EXPECT_EQ(load("b/model.safetensors")["w"], text("ab"));
+
+  for (const char* rank : {"00", "01", "12"})
+    save(fmt::format("mp/mp_rank_{}/m.safetensors", rank), {{"w", text(rank)}});
+  for (const char* source : {"mp/mp_rank_01", "mp/mp_rank_12", "mp/mp_rank_00/m.safetensors"})
+    EXPECT_THAT(refusal(source, ""), HasSubstr("give --from")) << source;
+  run("mp/mp_rank_01", "c", list("tp=2", {{"layout", "[tp]"}, {"shape", {4}}}), rows(4), {.rank = 3});
+  EXPECT_EQ(load(rank_file("c", 3))["w"], text("1"));
+}
+
 TEST_F(Reshard, NotEveryRankInANameIsOfADevice) {
-  for (const std::string name : {"lora_rank16", "bge-rerank-2", "rank8_lora", "q_rank4_v_rank8"}) {
+  for (const std::string name :
+       {"lora_rank16", "lora_rank32", "bge-rerank-2", "rerank-0.6b", "rank8_lora", "q_rank4_v_rank8"}) {
     save(name + "/" + name + ".safetensors", {{"w", text("ab")}});
     for (const std::string& source : {name, name + "/" + name + ".safetensors"}) {
       fs::remove_all(folder / "b");
@@ -427,6 +489,19 @@ TEST_F(Reshard, ItsOwnShardsCannotBeMixedUp) {
   EXPECT_THAT(with_second(rank_file("a", 0)), HasSubstr("rank_1.safetensors is misnamed"));
 }
 
+TEST_F(Reshard, FilesThatCannotShowTheirCheckpointAreReported) {
+  const std::string halves = list("tp=2", {{"layout", "[tp]"}, {"shape", {4}}});
+  save(rank_file("first", 0), {{"w", text("ab")}});
+  save(rank_file("second", 1), {{"w", text("cd")}});
+  run("first", "a", halves, halves, {.rank = 0});
+  run("second", "a", halves, halves, {.rank = 1});
+  EXPECT_THAT(run("a", "b", "", "").warnings,
+              ElementsAre(HasSubstr("nothing shows that the files are of one")));
+  EXPECT_EQ(load("b/model.safetensors")["w"], text("abcd"));
+  run("b", "c", "", halves);
+  EXPECT_THAT(run("c", "d", "", "").warnings, IsEmpty());
+}
+
 TEST_F(Reshard, OneRankNeedsOnlyTheShardsThatItReads) {
   save("1/model.safetensors", {{"w", text("abcdefgh")}, {"v", text("v")}});
   run("1", "4", "", rows(4));
@@ -489,6 +564,32 @@ TEST_F(Reshard, NothingIsWrittenOver) {
   save("c/model.safetensors", {{"w", text("mine")}});
   EXPECT_THAT(error_of([&] { run("a", "c", "", ""); }), HasSubstr("remove it"));
   EXPECT_EQ(load("c/model.safetensors")["w"], text("mine"));
+}
+
+TEST_F(Reshard, TheTargetMayNotHoldTheSource) {
+  save("a/model.safetensors", {{"w", text("abcd")}});
+  write("a/model.safetensors.index.json", R"({"weight_map": {"w": "model.safetensors"}})");
+  fs::create_directory(folder / "links");
+  fs::create_symlink(folder / "a/model.safetensors", folder / "links/m.safetensors");
+  for (const char* source : {"a/model.safetensors", "a/model.safetensors.index.json", "links"}) {
+    for (const std::string& to : {rows(2), std::string()})
+      EXPECT_THAT(error_of([&] { run(source, "a", "", to); }), HasSubstr("holds the source")) << source;
+  }
+}
+
+TEST_F(Reshard, ARunClearsWhatKilledRunsLeftOfItsFiles) {
+  save("a/model.safetensors", {{"w", text("abcd")}});
+  write("b/.partial-all/rank_0.partial", "");
+  write("b/.partial-rank-1/rank_1.partial", "");
+  run("a", "b", "", rows(2), {.rank = 0});
+  EXPECT_FALSE(fs::exists(folder / "b/.partial-all"));
+  EXPECT_TRUE(fs::exists(folder / "b/.partial-rank-1/rank_1.partial"));
+  // A run that is under way keeps its files.
+  const auto progress = [&](int64_t, int64_t) {
+    if (fs::exists(folder / "b/.partial-all")) run("a", "b", "", rows(2), {.rank = 0});
+  };
+  run("a", "b", "", rows(2), {.progress = progress});
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder / "b"), {}), 2);
 }
 
 TEST_F(Reshard, AStoppedRunLeavesNoFiles) {

@@ -6,6 +6,7 @@ import pytest
 import shardplan
 from even_layouts import SHAPE, every_layout, iota, plan_of, shard_of, spec_of
 from mindspore.train.node_strategy_pb2 import ParallelStrategyMap
+from safetensors.numpy import load_file, save_file
 
 PLAIN = ["[-,-]", "[dp,-]", "[-,tp]", "[tp,dp]", "[dp.tp,-]", "[tp/2,tp%2]", "[-,dp.tp/2]", "[tp]"]
 
@@ -86,6 +87,28 @@ def test_it_merges_our_shards(command, tmp_path, file):
         np.testing.assert_array_equal(
             merged(strategy, name, plan.layouts[name]), iota(plan.layouts[name].shape)
         )
+
+
+def test_optimizer_state_survives_a_round_trip(command, examples, tmp_path):
+    pins = {"up": "[-,-]", "up:state": "[dp,-]"}
+    plan = shardplan.plan(
+        examples / "mlp.json", mesh="dp=2", train=True, loss="mse", pins=pins, for_="mindspore"
+    )
+    strategy = export(command, plan, tmp_path / "s.ckpt")
+    up = iota((256, 1024))
+    optimizer = ms.nn.AdamWeightDecay([ms.Parameter(ms.Tensor(up, ms.float32), "up")])
+    moments = [optimizer.moments1[0].name, optimizer.moments2[0].name]
+    # The file does not name the last, so MindSpore leaves it whole.
+    whole = {name: up + index for index, name in enumerate(["up", *moments, "accu_grads.up"])}
+    (tmp_path / "whole/rank_0").mkdir(parents=True)
+    save_file(whole, tmp_path / "whole/rank_0/w.safetensors")
+    folders = [str(tmp_path / name) for name in ("whole", "shards")]
+    ms.parallel.transform_checkpoints(*folders, "w", None, strategy, output_format="safetensors")
+    second = load_file(tmp_path / "shards/rank_1/w1.safetensors")
+    for name in moments:
+        np.testing.assert_array_equal(second[name], whole[name][128:])
+    command("reshard", tmp_path / "shards", tmp_path / "back", "--from", strategy)
+    np.testing.assert_equal(load_file(tmp_path / "back/model.safetensors"), whole)
 
 
 def test_the_file_is_byte_for_byte_in_its_schema(command, examples, tmp_path):

@@ -3,7 +3,11 @@
 import json
 import os
 import pty
+import signal
 import subprocess
+import termios
+import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -147,12 +151,15 @@ def test_a_plan_with_weights_inside_need_not_fit_in_memory(command, tmp_path):
         assert "damaged" in command("reshard", source, tmp_path / "none", "--to", plan, status=2).stderr
 
 
-def test_optimizer_state_goes_where_a_training_plan_keeps_it(command, examples, tmp_path):
+@pytest.mark.parametrize("file", ["mlp.plan", "strategy.ckpt"])
+def test_optimizer_state_goes_where_a_training_plan_keeps_it(command, examples, tmp_path, file):
     plan, pins = tmp_path / "mlp.plan", ["--pin", "up=[-,-]", "--pin", "up:state=[dp,-]"]
     command("plan", examples / "mlp.json", "--mesh", "dp=2", "--train", "--loss", "mse", *pins, "-o", plan)
+    if file != "mlp.plan":
+        command("export", plan, "--to", "mindspore", "-o", tmp_path / file)
     up = np.arange(256 * 1024, dtype=np.float32).reshape(256, 1024)
     whole = {"up": up, "up.exp_avg": up + 1, "up:v": up + 2, "down": up.T.copy()}
-    command("reshard", save(tmp_path / "whole", whole), tmp_path / "shards", "--to", plan)
+    command("reshard", save(tmp_path / "whole", whole), tmp_path / "shards", "--to", tmp_path / file)
     shards = load_file(tmp_path / "shards/rank_1.safetensors")
     np.testing.assert_array_equal(shards["up"], up)
     np.testing.assert_array_equal(shards["up.exp_avg"], up[128:] + 1)
@@ -168,6 +175,26 @@ def test_a_killed_run_leaves_no_shards_and_can_be_rerun(command, tmp_path):
     assert not list(target.rglob("*.safetensors"))
     command(*arguments)
     assert sorted(os.listdir(target)) == ["rank_0.safetensors", "rank_1.safetensors"]
+
+
+def catches(pid, number):
+    mask = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
+    return int(mask, 16) >> (number - 1) & 1
+
+
+def test_a_terminated_run_stops_as_an_interrupted_one_does(tmp_path):
+    source, target = save(tmp_path / "whole", {"w": np.arange(10)}), tmp_path / "copy"
+    screen, terminal = pty.openpty()
+    termios.tcflow(terminal, termios.TCOOFF)  # So the run cannot get past its progress bar.
+    with subprocess.Popen([BUILD / "shardplan", "reshard", source, target], stderr=terminal) as run:
+        while run.poll() is None and not catches(run.pid, signal.SIGINT):
+            time.sleep(0.01)
+        run.terminate()
+        termios.tcflow(terminal, termios.TCOON)
+    os.close(terminal)
+    os.close(screen)
+    assert run.returncode == 1
+    assert not list(target.rglob("*"))
 
 
 def test_only_a_terminal_gets_a_progress_bar(command, tmp_path):
