@@ -177,16 +177,16 @@ std::vector<const LayoutRule*> match_rules(const LayoutRules& layouts, const Sav
 }
 
 std::optional<std::string> alias_of(std::string_view name, const std::vector<TensorAlias>& aliases) {
-  for (auto alias = aliases.rbegin(); alias != aliases.rend(); ++alias) {
-    const auto parts = starred_parts(alias->saved, name);
+  std::optional<std::string> other;
+  for (const TensorAlias& alias : aliases) {
+    const auto parts = starred_parts(alias.saved, name);
     if (!parts) continue;
-    std::string other;
+    other.emplace();
     auto part = parts->begin();
-    for (const char& letter : alias->in_layouts)
-      other += letter == '*' ? *part++ : std::string_view(&letter, 1);
-    return other;
+    for (const char& letter : alias.in_layouts)
+      *other += letter == '*' ? *part++ : std::string_view(&letter, 1);
   }
-  return std::nullopt;
+  return other;
 }
 
 }  // namespace shardplan
