@@ -10,6 +10,7 @@ aten = torch.ops.aten
 
 # Views that the exporter has for real numbers only. Any second argument is a dimension.
 REAL_VIEWS = (aten.detach.default, aten.select.int, aten.unsqueeze.default)
+CLAMPS = (aten.clamp.default, aten.clamp_.default, aten.clip.default, aten.clip_.default)
 
 
 def _append(node: fx.Node, op: Callable[..., Any], **kwargs: Any) -> fx.Node:
@@ -40,6 +41,21 @@ def _view_as_pairs(view: fx.Node) -> None:
     view.args = (pairs, *rest)
 
 
+def _angle_as_atan2(angle: fx.Node) -> None:
+    """The exporter's own `angle` would bypass our translation of `atan2`."""
+    call = angle.graph.call_function
+    with angle.graph.inserting_before(angle):
+        pairs = call(aten.view_as_real.default, angle.args)
+        angle.args = tuple(call(aten.select.int, (pairs, -1, part)) for part in (1, 0))
+    angle.target = aten.atan2.default
+
+
+def _match_bounds(clamp: fx.Node) -> None:
+    """The exporter fails on an int bound beside a float one."""
+    if clamp.meta["val"].is_floating_point():
+        clamp.args = tuple(float(each) if type(each) is int else each for each in clamp.args)
+
+
 def mend(program: torch.export.ExportedProgram) -> None:
     for part in program.graph_module.modules():
         for node in list(part.graph.nodes):
@@ -47,4 +63,8 @@ def mend(program: torch.export.ExportedProgram) -> None:
                 _keep_contiguous(node)
             elif node.target in REAL_VIEWS and node.meta["val"].is_complex():
                 _view_as_pairs(node)
+            elif node.target is aten.angle.default and node.args[0].meta["val"].is_complex():
+                _angle_as_atan2(node)
+            elif node.target in CLAMPS:
+                _match_bounds(node)
         part.recompile()

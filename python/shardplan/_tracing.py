@@ -26,6 +26,7 @@ from shardplan._gradients import Gradients
 from shardplan._marks import add_note, hide_marks, mark
 from shardplan._mending import mend
 from shardplan._repeats import Marker, expand, repeated_layers
+from shardplan._translations import TRANSLATIONS
 
 Tensors = dict[str, torch.Tensor]
 Forward = Callable[[Tensors], Tensors]
@@ -258,7 +259,7 @@ def trace(
             examples = tuple(without_values(sources, trained).values())
             exported = torch.export.export(flat, examples, dynamic_shapes=(shapes,), strict=False)
             mend(exported)
-            program = torch.onnx.export(exported, verbose=False)
+            program = torch.onnx.export(exported, custom_translation_table=TRANSLATIONS, verbose=False)
         assert program is not None
         expand(program.model)
         hide_marks(program.model)
