@@ -113,6 +113,19 @@ TEST(Export, ListsOnlyTheDecisionsThatThePlanMade) {
               Contains("the compute layout of 'up', 'down'"));
 }
 
+TEST(Export, OptimizerStateHasMindSporesNamesOrIsListed) {
+  Json model = Json::parse(kMlp);
+  for (const char* kind : {"inputs", "parameters"}) {
+    for (Json& tensor : model[kind]) tensor["dtype"] = "bfloat16";
+  }
+  PlanOptions options = on("dp=4");
+  options.training = {.step = {.loss = Loss::kMse}, .recipe = Recipe::kFsdp};
+  const Export made = export_plan(plan_spec(model.dump(), options), Target::kMindSpore);
+  EXPECT_THAT(StrategyFile(made.bytes).names(),
+              testing::IsSupersetOf({"adam_m.up", "adam_v.up", "up:master"}));
+  EXPECT_THAT(made.not_carried, Contains(AllOf(HasSubstr("name in MindSpore"), HasSubstr("'up:master'"))));
+}
+
 TEST(Export, AnOpHasAStrategyOnlyIfItsInputsTellItsSplit) {
   const auto strategies = [](const std::string& json) {
     const Export made = export_plan(plan_spec(json, on("x=4")), Target::kMindSpore, "s.json");
