@@ -61,8 +61,10 @@ void check_output_folder(const PlanArguments& arguments, const Graph& graph) {
   if (!fs::is_directory(folder / ".", error) && error == std::errc::not_a_directory)
     refuse_folder(folder, error);
   std::multimap<fs::path, std::string> readers;
-  for (const auto& [name, file] : input_files(arguments))
+  for (const std::string& input : arguments.inputs) {
+    const auto [name, file] = name_and_file(input);
     readers.emplace(fs::weakly_canonical(fs::absolute(file), error), name);
+  }
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     const std::string& name = output_name(graph, i);
     const fs::path file = output_file(folder, name);

@@ -139,18 +139,16 @@ int64_t parse_positive(std::string_view flag, const std::optional<std::string>& 
   return count;
 }
 
-std::map<std::string, std::string> input_files(const PlanArguments& arguments) {
-  std::map<std::string, std::string> files;
-  for (const std::string& text : arguments.inputs) {
-    const auto [name, file] = sides(text, text.find('='), "--input", "NAME=FILE.npy");
-    if (!files.try_emplace(name, file).second) fail("--input gives '{}' twice", name);
-  }
-  return files;
+std::pair<std::string, std::string> name_and_file(const std::string& input) {
+  return sides(input, input.find('='), "--input", "NAME=FILE.npy");
 }
 
 NamedSupplies open_inputs(const PlanArguments& arguments) {
   NamedSupplies inputs;
-  for (const auto& [name, file] : input_files(arguments)) inputs[name] = Supply::from_npy(file);
+  for (const std::string& text : arguments.inputs) {
+    const auto [name, file] = name_and_file(text);
+    if (!inputs.try_emplace(name, Supply::from_npy(file)).second) fail("--input gives '{}' twice", name);
+  }
   return inputs;
 }
 
@@ -182,7 +180,7 @@ void require_separate_files(const PlanArguments& arguments, const Graph& graph) 
   std::map<std::filesystem::path, std::string_view> read = {{arguments.file, "the file being planned"}};
   if (arguments.strategy) read.emplace(*arguments.strategy, "the strategy file");
   if (arguments.cluster) read.emplace(*arguments.cluster, "the cluster file");
-  for (const auto& [name, file] : input_files(arguments)) read.emplace(file, "an input");
+  for (const std::string& input : arguments.inputs) read.emplace(name_and_file(input).second, "an input");
   for (const Tensor& tensor : graph.tensors()) {
     if (tensor.external)
       read.emplace(std::filesystem::path(tensor.external->folder) / tensor.external->file,

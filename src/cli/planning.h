@@ -12,8 +12,8 @@ namespace shardplan::cli {
 // 1 if the flag was not given.
 int64_t parse_positive(std::string_view flag, const std::optional<std::string>& text);
 
-// By the name that --input gives.
-std::map<std::string, std::string> input_files(const PlanArguments& arguments);
+// Of one --input.
+std::pair<std::string, std::string> name_and_file(const std::string& input);
 NamedSupplies open_inputs(const PlanArguments& arguments);
 
 // From the bytes of `arguments.file`. Setting `stop` asks for the best plan so far.
