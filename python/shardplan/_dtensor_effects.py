@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_unflatten
 
 from shardplan._dtensor_moves import whole
-from shardplan._dtensor_writes import strides_of
+from shardplan._dtensor_strides import strides_of
 
 
 class _Slot(NamedTuple):
@@ -74,13 +74,38 @@ class Result:
 
 @dataclass(frozen=True)
 class Effects:
+    ops: tuple[Any, ...]
     written: tuple[int, ...]
+    unrecorded: tuple[int, ...]  # Those of them that the call hides from autograd, as `nn.init` does.
     results: tuple[Result | None, ...]  # For each leaf that is returned; None unless it is a dense tensor.
 
 
-def _memory(tensor: Any) -> int | None:
+def memory_of(tensor: Any) -> int | None:
     is_dense = torch.is_tensor(tensor) and tensor.layout == torch.strided
     return tensor.untyped_storage()._cdata if is_dense else None
+
+
+class _Recorder(TorchDispatchMode):
+    """Notes the ATen ops, and the memory that their schemas say they write."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.ops: list[Any] = []
+        self.written: set[int | None] = set()
+        self.recorded: set[int] = set()  # The ids of the tensors whose history a write would change.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace != "prim":
+            self.ops.append(func)
+        for position, argument in enumerate(func._schema.arguments):
+            if argument.is_write:
+                given = args[position] if position < len(args) else kwargs.get(argument.name)
+                for tensor in filter(memory_of, tree_leaves(given)):
+                    self.written.add(memory_of(tensor))
+                    if torch.is_grad_enabled():
+                        self.recorded.add(id(tensor._base if tensor._is_view() else tensor))
+        return func(*args, **kwargs)
 
 
 def observe(template: Template, tensors: Sequence[torch.Tensor]) -> tuple[Any, Effects]:
@@ -90,48 +115,43 @@ def observe(template: Template, tensors: Sequence[torch.Tensor]) -> tuple[Any, E
         return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
 
     def result(leaf: Any) -> Result | None:
-        if (memory := _memory(leaf)) is None:
+        if (memory := memory_of(leaf)) is None:
             return None
-        bases = [position for position, tensor in enumerate(tensors) if _memory(tensor) == memory]
+        bases = [position for position, tensor in enumerate(tensors) if memory_of(tensor) == memory]
         same = [position for position in bases if tensors[position] is leaf]
         return Result(leaf.stride(), next(iter(same + bases), None), bool(same))
 
     before = versions()
-    made = template(tensors)
-    written = tuple(position for position, version in enumerate(versions()) if version != before[position])
-    return made, Effects(written, tuple(map(result, tree_leaves(made))))
-
-
-class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.ops: list[Any] = []
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.namespace != "prim":
-            self.ops.append(func)
-        return func(*args, **(kwargs or {}))
+    with _Recorder() as recorder:
+        made = template(tensors)
+    # A fused optimizer counts no versions.
+    written = tuple(
+        position
+        for position, version in enumerate(versions())
+        if version != before[position] or memory_of(tensors[position]) in recorder.written
+    )
+    unrecorded = tuple(position for position in written if id(tensors[position]) not in recorder.recorded)
+    return made, Effects(tuple(recorder.ops), written, unrecorded, tuple(map(result, tree_leaves(made))))
 
 
 @functools.lru_cache(maxsize=4096)
-def _rehearse(template: Template, kinds: tuple[Any, ...]) -> tuple[tuple[Any, ...], Effects] | None:
+def _rehearse(template: Template, kinds: tuple[Any, ...]) -> Effects | None:
     with (
         torch._C.DisableTorchFunction(),
         _disable_current_modes(),
         torch.inference_mode(False),
+        torch.enable_grad(),
         FakeTensorMode(allow_fallback_kernels=False),
     ):
         fakes = [torch.empty_strided(*form, dtype=dtype, device=device) for *form, dtype, device in kinds]
         try:
-            with _Recorder() as recorder:
-                _, effects = observe(template, fakes)
+            return observe(template, fakes)[1]
         except Exception:  # noqa: BLE001 - A call that is itself at fault fails again on the real tensors.
             return None
-    return tuple(recorder.ops), effects
 
 
-def rehearse(template: Template, tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], Effects] | None:
-    """The ATen ops of a call and its effects, or None if they cannot be known without the values."""
+def rehearse(template: Template, tensors: Sequence[torch.Tensor]) -> Effects | None:
+    """None if the effects cannot be known without the values."""
     if any(one.layout != torch.strided for one in tensors):
         return None
     if not all(isinstance(leaf, Hashable) for leaf in template.leaves):

@@ -18,21 +18,12 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from shardplan import Error
-from shardplan._dtensor_effects import Effects, Result, Template, observe, rehearse
+from shardplan._dtensor_effects import Effects, Result, Template, memory_of, observe, rehearse
 from shardplan._dtensor_moves import on_mesh, summed, whole, without_parts
 from shardplan._dtensor_ops import HANDLERS, elementwise
 from shardplan._dtensor_steps import IN_STEPS
-from shardplan._dtensor_writes import (
-    become_view,
-    is_part,
-    link,
-    separate,
-    set_data,
-    set_strides,
-    strides_of,
-    whole_copy,
-    write,
-)
+from shardplan._dtensor_strides import set_strides, strides_of, whole_copy
+from shardplan._dtensor_writes import become_view, is_part, link, separate, set_data, write
 
 
 def _names(text: str) -> frozenset[str]:
@@ -41,7 +32,7 @@ def _names(text: str) -> frozenset[str]:
 
 # These are about the tensor as an object, and not about its values.
 _UNTOUCHED = _names("""
-    __get__ __set__ __delete__ __len__ __hash__ __repr__ __deepcopy__ __reduce_ex__ size dim numel
+    __delete__ __len__ __hash__ __repr__ __deepcopy__ __reduce_ex__ size dim numel
     is_floating_point data_ptr untyped_storage requires_grad_ detach_ retain_grad
 """)
 _VIEW_PROPERTIES = _names("T mT H mH data real imag")
@@ -58,10 +49,13 @@ _SOUND = _LINEAR | _names("""
 """)
 
 
+def _property(function: Any) -> str | None:
+    """The name of the property that it gets or sets, if any."""
+    return function.__self__.__name__ if getattr(function, "__name__", "") in ("__get__", "__set__") else None
+
+
 def _name(function: Any) -> str:
-    """For the getter or setter of a property, the property's."""
-    name = getattr(function, "__name__", "")
-    return str(function.__self__.__name__ if name in ("__get__", "__set__") else name)
+    return _property(function) or getattr(function, "__name__", "")
 
 
 _signature = functools.cache(inspect.signature)
@@ -99,8 +93,9 @@ def _is_sound(ops: Sequence[Any], mesh: DeviceMesh) -> bool:
     return not writes_to_view and all(map(has_rule, ops))
 
 
-def _by_rules(template: Template, operands: list[Any], ops: Sequence[Any], effects: Effects) -> Any:
+def _by_rules(template: Template, operands: list[Any], effects: Effects) -> Any:
     """Replaces each operand that is written with its new value."""
+    ops = effects.ops
     makes_one = len(effects.results) == 1 and effects.results[0] is not None
     if makes_one and len(ops) == 1 and _is_pointwise(ops[0]) and _stem(ops[0]) not in _LINEAR:
         # DTensor lacks the backward pass of some.
@@ -131,9 +126,9 @@ def _on_shards(
     template: Template, tensors: list[Any], mesh: DeviceMesh
 ) -> tuple[Any, Effects, list[Any]] | None:
     """Gives the result, the effects, and the operands, of which the written ones are copies."""
-    if (rehearsal := rehearse(template, tensors)) is None:
+    if (effects := rehearse(template, tensors)) is None:
         return None
-    ops, effects = rehearsal
+    ops = effects.ops
     bases = [result.base for result in effects.results if result and result.base is not None]
     if not ops and all(result and result.is_base for result in effects.results) and len(bases) == 1:
         return tensors[bases[0]], effects, tensors
@@ -147,7 +142,7 @@ def _on_shards(
         args, kwargs = template.arguments(operands)
         made = _try(handler, args, kwargs)
     if made is NotImplemented and _is_sound(ops, mesh):
-        made = _by_rules(template, operands, ops, effects)
+        made = _by_rules(template, operands, effects)
     return None if made is NotImplemented else (made, effects, operands)
 
 
@@ -165,6 +160,10 @@ def _take(template: Template, others: list[Any], position: int, index: int, base
     return tree_leaves(template([*others[:position], base, *others[position:]]))[index]
 
 
+def _local_memory(tensor: torch.Tensor) -> int | None:
+    return memory_of(tensor._local_tensor if isinstance(tensor, DTensor) else tensor)
+
+
 def _run(template: Template, tensors: list[Any]) -> Any:
     mesh = next(tensor.device_mesh for tensor in tensors if isinstance(tensor, DTensor))
     made, effects, operands = _on_shards(template, tensors, mesh) or _gathered(template, tensors)
@@ -174,7 +173,8 @@ def _run(template: Template, tensors: list[Any]) -> Any:
         if isinstance(target, DTensor):
             if value.shape != target.shape or name in ("as_strided_", "set_"):
                 raise Error(f"`{name}` cannot change the size or the memory of a sharded tensor in place")
-            write(target, value)
+            with torch.set_grad_enabled(torch.is_grad_enabled() and position not in effects.unrecorded):
+                write(target, value)
 
     def hand_back(index: int, leaf: Any, result: Result | None) -> Any:
         if result is None:
@@ -189,6 +189,8 @@ def _run(template: Template, tensors: list[Any]) -> Any:
         if any(one.is_partial() and type(one) is not Partial for one in leaf.placements):
             # DTensor's private kinds of pending sum do not outlast a second use.
             leaf = summed(leaf)
+        if base is None and _local_memory(leaf) in map(_local_memory, tensors):
+            leaf = leaf.clone()  # A reshape that copies on one device may be a view of the shard.
         if leaf._is_view() or any(leaf is tensor for tensor in tensors):
             (leaf,) = separate(leaf)
         set_strides(leaf, result.strides)
@@ -205,7 +207,7 @@ def _run(template: Template, tensors: list[Any]) -> Any:
 class _ShardedOps(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if name in _UNTOUCHED and not (name.endswith("et__") and _name(func) in _VIEW_PROPERTIES):
+        if name in _UNTOUCHED or _property(func) not in (None, *_VIEW_PROPERTIES):
             return func(*args, **kwargs)
         if name in ("backward", "grad"):
             cover_backward(filter(torch.is_tensor, tree_leaves((args, kwargs))))
@@ -221,7 +223,7 @@ class _ShardedOps(TorchFunctionMode):
             return template(tensors)
         if name in ("stride", "is_contiguous"):
             return template([torch.empty_strided(args[0].shape, strides_of(args[0]), device="meta")])
-        if name == "__set__" and _name(func) == "data":
+        if name == "__set__" and _property(func) == "data":
             return set_data(*args) if isinstance(args[0], DTensor) else func(args[0], whole_copy(args[1]))
         if name in _VIEWS_IN_PLACE:
             view = dataclasses.replace(template, function=getattr(torch.Tensor, name.removesuffix("_")))
@@ -236,17 +238,27 @@ class _ShardedOps(TorchFunctionMode):
         return _run(template, tensors)
 
 
+def _mode_unless_on() -> contextlib.AbstractContextManager[Any]:
+    is_on = any(isinstance(mode, _ShardedOps) for mode in _get_current_function_mode_stack())  # type: ignore[no-untyped-call]
+    return contextlib.nullcontext() if is_on else _ShardedOps()
+
+
 @contextlib.contextmanager
 def sharded_ops() -> Iterator[None]:
     """Inside it, DTensors mix with plain tensors and take any op or write, as they do inside the model."""
-    is_on = any(isinstance(mode, _ShardedOps) for mode in _get_current_function_mode_stack())  # type: ignore[no-untyped-call]
-    with contextlib.nullcontext() if is_on else _ShardedOps():
+    with _mode_unless_on():
         yield
 
 
 def _cover(node: Any) -> None:
     stack = contextlib.ExitStack()
-    node.register_prehook(lambda _: stack.enter_context(sharded_ops()))
+
+    def enter(_: Any) -> None:
+        # If the node fails, the engine drops the mode. A generator would drop another when it is collected.
+        stack.pop_all()
+        stack.enter_context(_mode_unless_on())
+
+    node.register_prehook(enter)
     node.register_hook(lambda *_: stack.close())
 
 

@@ -10,11 +10,9 @@ from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import _StridedShard
-
-Placements = tuple[Placement, ...]
 
 
 def shard(dim: int, split_factor: int) -> Placement:
@@ -29,7 +27,7 @@ def factor_of(placement: Placement) -> int:
     return int(placement.split_factor) if isinstance(placement, _StridedShard) else 1
 
 
-def finished(placements: Sequence[Placement]) -> Placements:
+def finished(placements: Sequence[Placement]) -> tuple[Placement, ...]:
     return tuple(Replicate() if one.is_partial() else one for one in placements)
 
 
@@ -52,7 +50,7 @@ def assemble(
     return DTensor.from_local(local.contiguous(), mesh, placements, shape=whole.shape, stride=whole.stride())
 
 
-def _redistribute(tensor: DTensor, target: Placements) -> DTensor:
+def _redistribute(tensor: DTensor, target: tuple[Placement, ...]) -> DTensor:
     mesh, source = tensor.device_mesh, tensor.placements
     if has_parts(source, mesh) or has_parts(target, mesh):
         dims = [(dim_of(old), dim_of(new)) for old, new in zip(source, target)]
@@ -67,7 +65,7 @@ def _redistribute(tensor: DTensor, target: Placements) -> DTensor:
     return tensor.redistribute(mesh, target)
 
 
-def _move(tensor: DTensor, target: Placements) -> DTensor:
+def _move(tensor: DTensor, target: tuple[Placement, ...]) -> DTensor:
     """DTensor makes addends by dividing. Here the first device has the value, so nothing is rounded."""
     mesh = tensor.device_mesh
     spread = [axis for axis, new in enumerate(target) if new.is_partial() and new != tensor.placements[axis]]
@@ -82,7 +80,7 @@ def _move(tensor: DTensor, target: Placements) -> DTensor:
 
 class _Move(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: DTensor, target: Placements) -> DTensor:
+    def forward(ctx: Any, tensor: DTensor, target: tuple[Placement, ...]) -> DTensor:
         ctx.set_materialize_grads(False)  # Its zeros would be a plain tensor.
         ctx.source = finished(tensor.placements)
         return _move(tensor, target)
@@ -115,6 +113,14 @@ def whole(tensor: torch.Tensor) -> torch.Tensor:
     if not isinstance(tensor, DTensor):
         return tensor
     return move(tensor, tensor.device_mesh, [Replicate()] * tensor.device_mesh.ndim).to_local()
+
+
+def first_ranks(tensor: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
+    if mesh.get_coordinate() is None:
+        return tensor
+    # As bytes, since the backends lack some dtypes.
+    octets = tensor.detach().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
+    return distribute_tensor(octets, mesh).to_local().view(tensor.dtype).view(tensor.shape).to(tensor.device)
 
 
 def summed(tensor: DTensor) -> DTensor:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from shardplan._dtensor_writes import strides_of
+from shardplan._dtensor_strides import strides_of
 
 
 def _dropout(input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
@@ -32,6 +32,17 @@ def _attention_with_dropout(
     """The fused kernel would drop the same weights in every shard."""
     if not dropout_p:
         return NotImplemented
+    if torch.is_autocast_enabled(device := query.device.type):
+        # Autocast lowers the operands, and leaves the steps alone.
+        def lowered(one: Any) -> Any:
+            is_cast = one is not None and one.is_floating_point() and one.dtype != torch.float64
+            return one.to(torch.get_autocast_dtype(device)) if is_cast else one
+
+        query, key, value, attn_mask = map(lowered, (query, key, value, attn_mask))
+        with torch.autocast(device, enabled=False):
+            return _attention_with_dropout(
+                query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
+            )
     if enable_gqa:
         key, value = (
             torch.stack([one] * (query.size(-3) // one.size(-3)), -3).flatten(-4, -3) for one in (key, value)

@@ -2,6 +2,7 @@
 
 A view of a DTensor may be a gathered copy, so shared memory cannot be relied on. Instead each view is linked
 to its base. A write gives the tensor new shards, and then does the same for everything that is linked to it.
+Only a leaf that is no view keeps its memory, as it may have aliases that we never saw, such as `state_dict`'s.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from shardplan import Error
 from shardplan._dtensor_moves import assemble, finished, move, reshaped, whole
+from shardplan._dtensor_strides import set_strides, strides_of, whole_copy
 
 Take = Callable[[Any], Any]
 
@@ -38,28 +40,6 @@ class _Link:
 
 _families: weakref.WeakValueDictionary[int, _Family] = weakref.WeakValueDictionary()
 _links: Any = WeakIdKeyDictionary()
-
-
-def strides_of(tensor: torch.Tensor) -> tuple[int, ...]:
-    """Those that it would have on one device, where they decide whether a reshape is a view."""
-    return tuple(getattr(tensor, "_unsharded_strides", None) or tensor.stride())
-
-
-def set_strides(tensor: Any, strides: tuple[int, ...]) -> None:
-    tensor._unsharded_strides = strides
-
-
-def whole_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """Has the strides that it would have on one device, unless its elements overlap there."""
-    gathered, strides, reach = whole(tensor), strides_of(tensor), 1
-    for stride, size in sorted(zip(strides, tensor.shape)):
-        if size > 1 and stride < reach:
-            strides = torch.empty(tensor.shape, device="meta").stride()
-            break
-        reach += stride * (size - 1)
-    with torch.inference_mode(False):  # So that it counts its versions.
-        copy = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=gathered.device)
-    return copy.copy_(gathered)
 
 
 class _Separate(torch.autograd.Function):
@@ -124,7 +104,7 @@ class _Assign(torch.autograd.Function):
         return None, gradient
 
 
-def _assign(target: torch.Tensor, value: torch.Tensor) -> None:
+def _assign(target: torch.Tensor, value: torch.Tensor, is_seen: bool = True) -> None:
     if not isinstance(target, DTensor):
         target.copy_(whole(value))
         return
@@ -133,6 +113,9 @@ def _assign(target: torch.Tensor, value: torch.Tensor) -> None:
     value = move(value, target.device_mesh, finished(target.placements))
     if torch.is_grad_enabled() and (target.requires_grad or value.requires_grad):
         _Assign.apply(target, value)
+    elif target.is_leaf and target not in _links and value.placements == target.placements:
+        local = target._local_tensor
+        (local.detach() if is_seen else local.data).copy_(value._local_tensor.detach())
     else:
         _take_shards(target, value)
 
@@ -156,9 +139,14 @@ def _base_with(view: DTensor, tie: _Link) -> torch.Tensor:
     return copy
 
 
-def write(target: torch.Tensor, value: torch.Tensor, source: torch.Tensor | None = None) -> None:
-    """`source` is the linked tensor that the write came from, and which has it already."""
-    _assign(target, value)
+def write(
+    target: torch.Tensor, value: torch.Tensor, source: torch.Tensor | None = None, is_seen: bool = True
+) -> None:
+    """`source` is the linked tensor that the write came from, and which has it already.
+
+    Autograd refuses a saved tensor after a write that it has seen. It does not see one through `.data`.
+    """
+    _assign(target, value, is_seen)
     has_gradients = torch.is_grad_enabled()
     family = _families.get(id(target))
     for view in list(family.views.values()) if family else []:
@@ -168,7 +156,7 @@ def write(target: torch.Tensor, value: torch.Tensor, source: torch.Tensor | None
                 write(view, tie.take(target) if tie.take else target, target)
     if isinstance(target, DTensor) and (tie := _links.get(target)) and tie.family.base is not source:
         with torch.set_grad_enabled(has_gradients and tie.carries_gradient):
-            write(tie.family.base, _base_with(target, tie), target)
+            write(tie.family.base, _base_with(target, tie), target, is_seen and tie.carries_gradient)
 
 
 def set_data(target: DTensor, value: torch.Tensor) -> None:
@@ -179,7 +167,12 @@ def set_data(target: DTensor, value: torch.Tensor) -> None:
     for view in [target, *(family.views.values() if family else [])]:
         if (tie := _links.get(view)) and tie.take:
             del _links[view], tie.family.views[id(view)]
+    owner: torch.Tensor = target
+    while tie := _links.get(owner):
+        owner = tie.family.base
     with torch.no_grad():
+        if isinstance(owner, DTensor):
+            owner._local_tensor = owner._local_tensor.clone()
         write(target, value.clone())
 
 
@@ -197,8 +190,8 @@ def become_view(target: DTensor, take: Take) -> None:
         target.as_strided_(view.shape, view.stride())
     target._local_tensor, target._spec = view._local_tensor, view._spec
     set_strides(target, strides_of(view))
-    _assign(target, view)
     link(target, old, take)
+    _assign(target, view)
 
 
 def is_part(tensor: torch.Tensor) -> bool:

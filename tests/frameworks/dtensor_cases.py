@@ -129,6 +129,21 @@ def attention_with_dropout(y):
     )
 
 
+def writes_that_hide_from_autograd(y):
+    table, scale = nn.Parameter(y.detach().clone()), nn.Parameter(y.detach()[0].clone())
+    nn.init.kaiming_uniform_(table[:3])
+    nn.init.constant_(scale, 2)
+    return functional.embedding(torch.tensor([5, 0, 4, 1, 1, 2]), table, max_norm=1.0) * scale * y + table
+
+
+def leaves_and_their_copies(y):
+    leaf = y.detach()[:1].T.expand(8, 4).clone().T
+    flat, old = leaf.reshape(-1), leaf.data
+    leaf.add_(1)
+    leaf.data = leaf * 3
+    return y.sum() * torch.stack([flat.view(4, 8), old, leaf])
+
+
 def sizes_from_values(y):
     return torch.cat([y[y > 0], y.flatten()[y.flatten().argsort()[:3]]]) * y.max().item()
 
@@ -166,6 +181,8 @@ FUNCTIONS = [
     running_statistics,
     random_numbers,
     attention_with_dropout,
+    writes_that_hide_from_autograd,
+    leaves_and_their_copies,
     sizes_from_values,
     unused_parts,
     ops_that_dtensor_lacks,

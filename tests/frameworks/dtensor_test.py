@@ -3,6 +3,7 @@
 import copy
 import datetime
 import functools
+import io
 import itertools
 import logging
 import multiprocessing
@@ -13,14 +14,21 @@ import pytest
 import shardplan
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 import transformers
 from shardplan import dtensor, pytorch
-from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_state_dict,
+    set_model_state_dict,
+    set_optimizer_state_dict,
+)
 from torch.distributed.tensor import DTensor, Replicate, distribute_tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 WORLD = 4
 SLOW = '{"flops32": 1e6, "memory_bandwidth": 1e8, "matrix_tile": 1}'
@@ -133,6 +141,26 @@ def test_each_rank_holds_our_ranges(everywhere, mesh):
     everywhere(check_layouts, export_of(mesh, layouts), mesh, layouts)
 
 
+def check_checkpoint_layouts(export, folder):
+    specs = dtensor.placements(export).stored
+    wholes = {name: iota(spec.shape) for name, spec in specs.items()}
+    dcp.save({name: spec.distribute(wholes[name]) for name, spec in specs.items()}, checkpoint_id=folder)
+    plain = {name: torch.zeros(spec.shape) for name, spec in specs.items()}
+    sharded = {name: spec.distribute(torch.zeros(spec.shape)) for name, spec in specs.items()}
+    for state in (plain, sharded):
+        dcp.load(state, checkpoint_id=folder)
+        assert_close(tree_map(whole_of, state), wholes, rtol=0, atol=0)
+    with pytest.raises(dcp.CheckpointException, match="safetensors file cannot hold"):
+        dcp.save(sharded, storage_writer=dcp.HuggingFaceStorageWriter(folder / "hf", save_distributed=True))
+
+
+def test_checkpoints_hold_every_layout(everywhere, tmp_path):
+    tried = [([size], f"[{split}]") for split in SPLITS["x=2,y=2"] for size in (1, 3, 10, 15, 24)]
+    layouts = [layout for layout in tried if expressible("x=2,y=2", *layout)]
+    layouts += [([12, 8], "[3.y,2.x]"), ([1, 12], "[x,3.y]")]
+    everywhere(check_checkpoint_layouts, export_of("x=2,y=2", layouts), tmp_path)
+
+
 def check_moves(export, layouts):
     specs = dtensor.placements(export).stored
     whole = iota(layouts[0][0])
@@ -177,6 +205,21 @@ def check_functions(export, functions):
 @pytest.mark.parametrize("layout", ["[x:3.y,-]", "[x,2.y]", "[-,y]+x"])
 def test_writes_views_and_random_numbers_are_as_on_one_device(everywhere, layout):
     everywhere(check_functions, export_of("x=2,y=2", [([6, 8], layout)]), dtensor_cases.FUNCTIONS)
+
+
+def check_autocast(export):
+    found = []
+    for place in (torch.clone, dtensor.placements(export).stored["p0"].distribute):
+        torch.manual_seed(0)
+        y = place(torch.randn(6, 8))
+        with dtensor.sharded_ops(), torch.autocast("cpu", torch.bfloat16):
+            found.append(whole_of(dtensor_cases.attention_with_dropout(y)))
+    assert found[0].dtype == torch.bfloat16
+    assert_close(*found)
+
+
+def test_attention_with_dropout_follows_autocast(everywhere):
+    everywhere(check_autocast, export_of("x=2,y=2", [([6, 8], "[x,y]")]))
 
 
 def check_refused_writes(export):
@@ -392,10 +435,59 @@ def test_a_gathered_weight_is_freed_unless_the_plan_keeps_it(everywhere, planned
     assert everywhere(weights_held_after_forward, export) == [[False, True]] * WORLD
 
 
-def test_gpt2_keeps_its_fused_heads_split(everywhere):
+@functools.cache
+def fused_heads():
     pins = {"*c_attn.weight": "[dp,3.tp]", "*c_attn.weight:use": "[-,3.tp]", "*c_attn.bias": "[3.tp]"}
-    plan = fsdp_tp(gpt2, pins=pins)
-    assert run(everywhere, gpt2, plan, True) == pytest.approx(0.25, abs=0.01)
+    return fsdp_tp(gpt2, pins=pins)
+
+
+def test_gpt2_keeps_its_fused_heads_split(everywhere):
+    assert run(everywhere, gpt2, fused_heads(), True) == pytest.approx(0.25, abs=0.01)
+
+
+def on_meta(make, export):
+    with torch.device("meta"):
+        model, _ = make()
+    dtensor.apply(model.eval(), export)
+    return model
+
+
+def check_checkpoints(export, folder):
+    whole, inputs = built(gpt2)
+    trained = torch.optim.AdamW(whole.parameters())
+    whole(**inputs).logits.square().mean().backward()
+    trained.step()
+    expected = get_state_dict(whole, trained)
+
+    def named(states):
+        return dict(zip(("model_state_dict", "optim_state_dict"), states))
+
+    def require_expected(states):
+        weights, moments = tree_map(whole_of, states)
+        assert_close((weights, moments["state"]), (expected[0], expected[1]["state"]), rtol=0, atol=0)
+
+    dcp.save(named(expected), checkpoint_id=folder / "whole")
+    for broadcasts in (True, False):
+        model = on_meta(gpt2, export).to_empty(device="cpu")
+        optimizer = torch.optim.AdamW(model.parameters())
+        if broadcasts:
+            state = named(copy.deepcopy(expected) if dist.get_rank() == 0 else ({}, {}))
+        else:
+            dcp.load(state := named(get_state_dict(model, optimizer)), checkpoint_id=folder / "whole")
+        options = StateDictOptions(full_state_dict=broadcasts, broadcast_from_rank0=broadcasts)
+        set_model_state_dict(model, state["model_state_dict"], options=options)
+        set_optimizer_state_dict(model, optimizer, state["optim_state_dict"], options=options)
+        require_expected(get_state_dict(model, optimizer))
+
+    require_expected(get_state_dict(model, optimizer, options=StateDictOptions(full_state_dict=True)))
+    dcp.save(named(get_state_dict(model, optimizer)), checkpoint_id=folder / "sharded")
+    blank = tree_map(lambda one: torch.zeros_like(one) if torch.is_tensor(one) else one, expected)
+    dcp.load(named(blank), checkpoint_id=folder / "sharded")
+    require_expected(blank)
+
+
+def test_checkpoints_of_fused_heads_and_their_optimizer_state(everywhere, tmp_path):
+    everywhere(check_checkpoints, fused_heads().export("dtensor"), tmp_path)
 
 
 def test_pytorchs_own_attention(everywhere, planned):
@@ -457,6 +549,113 @@ def test_training_leaves_the_state_that_one_device_would(everywhere, planned, ma
     everywhere(check_training, make, plan.export("dtensor"))
 
 
+def check_initialisation(export):
+    found = []
+    for model in (mlp()[0], on_meta(mlp, export).to_empty(device="cpu")):
+        state = model.state_dict()
+        torch.manual_seed(0)
+        with dtensor.sharded_ops():
+            for part in model.modules():
+                if hasattr(part, "reset_parameters"):
+                    part.reset_parameters()
+            state["3.weight"][1:, 2].zero_()
+            state["3.bias"].mul_(2)
+        found.append(tree_map(whole_of, (state, model.state_dict())))
+    assert_close(*found, rtol=0, atol=0)
+
+
+def check_fused_steps(export):
+    for kind in (torch.optim.AdamW, torch.optim.SGD, torch.optim.Adagrad):
+        whole, inputs = built(mlp)
+        model = copy.deepcopy(whole)
+        dtensor.apply(model, export)
+        for one in (whole, model):
+            optimizer = kind(one.parameters(), lr=0.1, fused=True)
+            for _ in range(2):
+                with dtensor.sharded_ops():
+                    one(**inputs).square().mean().backward()
+                    optimizer.step()
+        assert_close(tree_map(whole_of, model.state_dict()), whole.state_dict(), rtol=1e-3, atol=1e-3)
+
+
+def check_attachments(export):
+    def halve(parameter):
+        parameter.grad[:3] /= 2
+
+    found = []
+    for shards in (False, True):
+        model, inputs = built(mlp)
+        model[0].weight.no_decay = True
+        model[0].weight.register_hook(lambda gradient: gradient * torch.arange(12.0))
+        model[3].weight.register_post_accumulate_grad_hook(halve)
+        handle = model[3].bias.register_hook(torch.zeros_like)
+        model.register_forward_hook(lambda _, __, output: output * torch.arange(7.0))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
+        for step in range(3):
+            if step == 1:
+                if shards:
+                    dtensor.apply(model, export)
+                handle.remove()
+            whole_of(model(**inputs)).square().mean().backward()
+            optimizer.step()
+        assert model[0].weight.no_decay
+        found.append(tree_map(whole_of, (model.state_dict(), optimizer.state_dict()["state"])))
+    assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def check_saved_tensors(export):
+    model, inputs = built(mlp)
+    dtensor.apply(model, export)
+    with dtensor.sharded_ops():
+        loss = model(**inputs).sum()
+        model[3].weight.data.mul_(2)
+        loss.backward(retain_graph=True)
+        torch.nn.init.zeros_(model[3].weight)
+        with pytest.raises(RuntimeError, match="modified (by an )?inplace"):
+            loss.backward()
+
+
+@pytest.mark.parametrize("check", [check_initialisation, check_fused_steps, check_attachments])
+def test_parameters_behave_as_on_one_device(everywhere, planned, check):
+    pins = {"0.weight": "[2.x,y]", "3.weight": "[x,y]", "3.bias": "[x]"}
+    everywhere(check, planned(mlp, mesh="x=2,y=2", train=True, loss="mse", pins=pins).export("dtensor"))
+
+
+def test_a_write_to_a_weight_that_backward_needs_is_refused(everywhere, planned):
+    everywhere(check_saved_tensors, planned(mlp, mesh="x=4", pins={"3.weight*": "[-,x]"}).export("dtensor"))
+
+
+def sparse_buffers(export):
+    model, _ = mlp()
+    links = torch.ones(4, 4).tril(dist.get_rank())
+    model.register_buffer("coo", links.to_sparse())
+    model.register_buffer("csr", links.to_sparse_csr())
+    dtensor.apply(model, export)
+    return [buffer.to_dense().tolist() for buffer in model.buffers()]
+
+
+def test_sparse_buffers_get_the_first_ranks_values(everywhere, planned):
+    found = everywhere(sparse_buffers, planned(mlp, mesh="x=2,y=2").export("dtensor"))
+    assert found == [[torch.ones(4, 4).tril().tolist()] * 2] * WORLD
+
+
+def check_pickles(export):
+    whole, inputs = built(llama)
+    model, file = copy.deepcopy(whole), io.BytesIO()
+    dtensor.apply(model, export)
+    torch.save(model, file)
+    files = [None] * WORLD
+    dist.all_gather_object(files, file.getvalue())
+    loaded = torch.load(io.BytesIO(files[dist.get_rank()]), weights_only=False)
+    assert_close(loaded(**inputs).logits.full_tensor(), whole(**inputs).logits, rtol=1e-4, atol=1e-4)
+    with pytest.raises(shardplan.Error, match="has the shards of rank"):
+        torch.load(io.BytesIO(files[dist.get_rank() - 1]), weights_only=False)
+
+
+def test_each_rank_loads_the_model_that_it_pickled(everywhere):
+    everywhere(check_pickles, fsdp_tp(llama).export("dtensor"))
+
+
 def check_generation(export):
     whole, inputs = built(llama)
     model = copy.deepcopy(whole)
@@ -475,9 +674,7 @@ def test_llama_generates(everywhere):
 
 def check_meta(export):
     whole, inputs = built(gpt2)
-    with torch.device("meta"):
-        model, _ = gpt2()
-    dtensor.apply(model.eval(), export)
+    model = on_meta(gpt2, export)
     assert all(parameter.is_meta for parameter in model.parameters())
     model.to_empty(device="cpu")
     assert model.lm_head.weight is model.transformer.wte.weight
