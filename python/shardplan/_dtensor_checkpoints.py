@@ -70,6 +70,7 @@ def _refuse_blocks(
     return theirs(writer, plan)
 
 
+@functools.cache
 def mend_checkpoints() -> None:
     _answer_in_blocks("__create_write_items__", lambda local, name, _: _create_write_items(name, local))
     _answer_in_blocks("__create_chunk_list__", _create_chunk_list)

@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from shardplan import Error
-from shardplan._dtensor_moves import move
+from shardplan._dtensor_moves import has_parts, move
 from shardplan._exports import Source, read_export
 
 _TYPES = {kind.__name__: kind for kind in (Replicate, Shard, _StridedShard, Partial)}
@@ -24,6 +24,17 @@ class Spec:
     mesh: DeviceMesh
     placements: tuple[Placement, ...]
     shape: tuple[int, ...]  # As it was planned.
+
+    def __post_init__(self) -> None:
+        # PyTorch is patched only for those who need it.
+        if has_parts(self.placements, self.mesh):
+            from shardplan._dtensor_checkpoints import mend_checkpoints
+
+            mend_checkpoints()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that loading a model comes through the above too."""
+        return Spec, (self.mesh, self.placements, self.shape)
 
     def distribute(self, tensor: torch.Tensor) -> DTensor:
         """Takes a DTensor, or the whole tensor, which must be the same on every rank."""

@@ -2,7 +2,6 @@
 
 import torch
 
-from shardplan._dtensor_checkpoints import mend_checkpoints
 from shardplan._dtensor_mode import sharded_ops
 from shardplan._dtensor_runner import Runner
 from shardplan._dtensor_specs import ModuleSpecs, Placements, Spec, placements
@@ -10,8 +9,6 @@ from shardplan._dtensor_state import plan_names, shard_parameters, share_buffers
 from shardplan._exports import Source
 
 __all__ = ["ModuleSpecs", "Placements", "Spec", "apply", "placements", "sharded_ops"]
-
-mend_checkpoints()
 
 
 def apply(
