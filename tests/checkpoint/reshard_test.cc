@@ -417,8 +417,9 @@ TEST_F(Reshard, OneRanksShardsAreNotTakenForTheWhole) {
 TEST_F(Reshard, NotEveryRankInANameIsOfADevice) {
   for (const std::string name :
        {"lora_rank16", "lora_rank32", "bge-rerank-2", "rerank-0.6b", "rank8_lora", "q_rank4_v_rank8"}) {
-    save(name + "/" + name + ".safetensors", {{"w", text("ab")}});
-    for (const std::string& source : {name, name + "/" + name + ".safetensors"}) {
+    const std::string file = fmt::format("{0}/{0}.safetensors", name);
+    save(file, {{"w", text("ab")}});
+    for (const std::string& source : {name, file}) {
       fs::remove_all(folder / "b");
       EXPECT_THAT(run(source, "b", "", rows(2)).warnings, IsEmpty());
       EXPECT_EQ(load(rank_file("b", 1))["w"], text("b")) << source;

@@ -218,7 +218,7 @@ CORNERS = [
     Corner(
         "devices / 127, ragged", (53, 521), layout_commands("100003,70001", "x={},y=127", "[x,y]", "[y.x,-]")
     ),
-    Corner("nodes to solve", (10_000, 100_000), {"solve": "solve g.json"}, instance),
+    Corner("nodes to solve", (1000, 10_000), {"solve": "solve g.json"}, instance),
 ]
 
 
