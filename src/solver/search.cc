@@ -15,6 +15,7 @@ namespace {
 constexpr Work kWorkAlone = 20'000'000;
 constexpr Work kLongestRound = 200'000'000;
 constexpr int kMostImprovers = 7;
+constexpr int kRoundsToFit = 10;
 constexpr int kPatienceAgainstTheClock = 40;
 constexpr double kUsualGap = 0.02;
 
@@ -72,9 +73,6 @@ class Team {
         options_(options),
         best_(model),
         prover_(model, options.goal, Prices(model.points()), best_) {
-    // Only the worst overflow counts, so where there are many alike, mending one would be no progress.
-    const Incumbent lightest(model, lightest_labels(model));
-    if (model.points() > 0 && lightest.score().is_valid()) best_.fuse(lightest.labels(), prover_.prices());
     prover_.step();  // However little time there is.
   }
 
@@ -91,6 +89,11 @@ class Team {
   }
 
   void run_round() {
+    // Only the worst overflow counts, so where there are many alike, mending one would be no progress.
+    if (++rounds_ == kRoundsToFit && best_.score().overflow > 0) {
+      const Incumbent lightest(model_, lightest_labels(model_));
+      if (lightest.score().is_valid()) best_.fuse(lightest.labels(), prover_.prices());
+    }
     const int improvers = options_.reproducible ? 1 : std::clamp(options_.threads - 1, 1, kMostImprovers);
     while (members_.size() < improvers) members_.emplace_back(model_, options_.goal, members_.size(), stop_);
     const Work until = work() + std::min(work() / 4, kLongestRound);
@@ -121,6 +124,7 @@ class Team {
   const SearchOptions& options_;
   Incumbent best_;
   Prover prover_;
+  int rounds_ = 0;
   std::atomic<bool> proven_ = false;
   std::function<bool()> stop_ = [this] { return proven_ || options_.stop(); };
   std::deque<Member> members_;
