@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/fail.h"
+#include "common/lower_case.h"
 
 namespace shardplan {
 namespace {
@@ -17,11 +18,6 @@ std::optional<int64_t> leading_number(const std::string& text) {
   const size_t length = std::min(text.find_first_not_of(kDigits), text.size());
   if (length == 0 || length > 18) return std::nullopt;
   return std::stoll(text);
-}
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
 }
 
 struct NamedRank {

@@ -74,17 +74,19 @@ PlanOptions plan_options(const PlanArguments& arguments) {
   return options;
 }
 
-// Adds the file's pins, and its devices if none are given. Returns its names that the graph lacks.
-std::vector<std::string> follow_strategy(const std::string& path, const Graph& graph, PlanOptions& options) {
+// Adds the file's pins, and its devices if none are given. Notes its names that the graph lacks.
+void follow_strategy(const std::string& path, Graph& graph, PlanOptions& options) {
   const std::string bytes = read_file(path);
-  return within(path, [&] {
+  within(path, [&] {
     const StrategyFile file(bytes);
-    StrategyPins found = strategy_pins(file, graph, options.training ? &options.training->step : nullptr);
+    const StrategyPins found =
+        strategy_pins(file, graph, options.training ? &options.training->step : nullptr);
     const int64_t devices = options.mesh ? options.mesh->size() : options.devices.value_or(file.devices());
     if (devices != file.devices()) fail("it is for {}, not {}", count_of(file.devices(), "device"), devices);
     options.devices = options.devices.value_or(devices);
     options.pins.insert(options.pins.begin(), found.pins.begin(), found.pins.end());
-    return std::move(found.unused);
+    if (!found.unused.empty())
+      graph.assumptions.push_back(fmt::format("no use for {} (--strategy)", some_of(found.unused)));
   });
 }
 
@@ -113,12 +115,8 @@ Plan plan_from(const PlanArguments& arguments, std::string_view bytes, const Nam
     PlanOptions options = plan_options(arguments);
     const int64_t microbatches = options.training ? options.training->step.microbatches : 1;
     Graph graph = read_graph(bytes, arguments.file, load, microbatches);
-    std::vector<std::string> unused;
-    if (arguments.strategy) unused = follow_strategy(*arguments.strategy, graph, options);
-    Plan made = search(std::move(graph), options);
-    if (!unused.empty())
-      made.findings.assumptions.push_back(fmt::format("no use for {} (--strategy)", some_of(unused)));
-    return made;
+    if (arguments.strategy) follow_strategy(*arguments.strategy, graph, options);
+    return search(std::move(graph), options);
   }
   return within(arguments.file, [&] {
     Plan stored = parse_plan(bytes);

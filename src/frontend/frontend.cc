@@ -1,15 +1,13 @@
 #include "shardplan/frontend/frontend.h"
 
-#include <algorithm>
-
+#include "common/lower_case.h"
 #include "common/read_file.h"
 
 namespace shardplan {
 namespace {
 
 std::string format_of(const std::filesystem::path& path) {
-  std::string name = path.filename().string();
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  std::string name = lower_case(path.filename().string());
   if (name.ends_with(".gz")) name.resize(name.size() - 3);
   return std::filesystem::path(name).extension().string();
 }

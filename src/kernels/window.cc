@@ -195,12 +195,13 @@ void reduce_columns(Merge merge, const Array& in, std::span<const Sweep> sweeps,
   });
 }
 
+// A NaN wins both the greatest and the least.
 bool is_finite(const Array& array) {
-  // Each element minus itself is 0, or else NaN.
-  Array gaps(array.dtype(), array.shape()), total(array.dtype(), Shape(array.shape().size(), 1));
-  apply(*find_function("Sub"), std::array{&array, &array}, gaps);
-  reduce(Merge::kSum, gaps, total);
-  return total.to_doubles()[0] == 0;
+  Array extreme(array.dtype(), Shape(array.shape().size(), 1));
+  return array.size() == 0 || std::ranges::all_of(std::array{Merge::kMax, Merge::kMin}, [&](Merge merge) {
+           reduce(merge, array, extreme);
+           return std::isfinite(extreme.to_doubles()[0]);
+         });
 }
 
 // A transposed convolution that multiplies first, and then moves each tap's products into place. It is slower

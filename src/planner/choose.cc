@@ -229,14 +229,14 @@ class Contest {
   }
 
   void balance(const Lead& lead) {
-    std::optional<Trial> trial = lead.trial, too_high;
-    Trial too_low = lead.trial;
+    std::optional<Trial> trial = lead.trial;
+    Trial too_low = lead.trial, too_high = lead.trial;
     for (int round = 1; round < kMostRounds && is_worth_balancing(*trial); ++round) {
-      const double exposure = too_high ? (too_low.exposure + too_high->exposure) / 2 : 1;
+      const double exposure = round == 1 ? 1 : (too_low.exposure + too_high.exposure) / 2;
       trial = search(lead.catalog, lead.variant, exposure, std::nullopt);
       if (!trial) return;
-      (!too_high ? too_high.emplace() : trial->is_hidden ? *too_high : too_low) = *trial;
-      if (too_low.serves_as(*too_high)) return;
+      (round == 1 || trial->is_hidden ? too_high : too_low) = *trial;
+      if (too_low.serves_as(too_high)) return;
     }
   }
 

@@ -55,7 +55,7 @@ std::optional<Outcome> Fitting::tighten(const Flow& flow, CostGraph& costs, bool
   int64_t limit = limit_;
   for (int round = 0; round < rounds; ++round) {
     costs.problem().memory_limit = limit;
-    const solver::Solution solution = task_.solve(costs.problem(), patience_);
+    const solver::Solution solution = task_.solve(costs.problem());
     const bool fits = solution.fits && solution.cost < solver::kForbidden;
     if (round == 0 && has_every_candidate) {
       proof_.none_fits = solution.proven_infeasible || solution.lower_bound >= solver::kForbidden;
@@ -72,20 +72,19 @@ std::optional<Outcome> Fitting::tighten(const Flow& flow, CostGraph& costs, bool
 // Its size does not depend on the limit, so a later call with that much memory finds it again.
 Outcome Fitting::smallest(const Flow& flow, CostGraph& costs) const {
   costs.problem().memory_limit = 0;
-  const solver::Solution least = task_.solve(costs.problem(), patience_);
+  const solver::Solution least = task_.solve(costs.problem());
   Outcome outcome = task_.realize(flow, costs, least.choice);
   if (!outcome.fits && !task_.pins.recipe) return outcome;
   // That search paid no heed to time, which matters now that the plan will be used, or compared.
   costs.problem().memory_limit = least.peak;
-  Outcome faster = task_.realize(flow, costs, task_.solve(costs.problem(), patience_).choice);
+  Outcome faster = task_.realize(flow, costs, task_.solve(costs.problem()).choice);
   return is_better(outcome, faster) ? outcome : faster;
 }
 
 std::optional<Outcome> Fitting::by_shortlist(const Flow& flow, CostGraph& costs,
                                              const solver::Solution& unlimited) {
-  patience_ = kPatienceWhenLarge;
-  Shortlist shortlist(costs, unlimited,
-                      [&](const solver::Problem& problem) { return task_.solve(problem, patience_); });
+  task_.patience *= kPatienceWhenLarge;
+  Shortlist shortlist(costs, unlimited, [&](const solver::Problem& problem) { return task_.solve(problem); });
   const auto on_shortlist = [&](bool for_least) -> std::optional<Outcome> {
     const Flow few = trace_flow(task_.catalog, task_.pins, shortlist.candidates(task_.catalog, flow));
     CostGraph with_memory = task_.costs(few, true);

@@ -16,7 +16,8 @@ struct Proof {
 // The search under a memory limit, for when the fastest plan is too large.
 class Fitting {
  public:
-  Fitting(const Task& task, Proof& proof) : task_(task), proof_(proof), limit_(*task.options.memory_bytes) {}
+  Fitting(Task task, Proof& proof)
+      : task_(std::move(task)), proof_(proof), limit_(*task_.options.memory_bytes) {}
 
   // Among all the candidates. `unlimited` is the answer to `costs`, which has no memory.
   std::optional<Outcome> among_all(const Flow& flow, CostGraph& costs, const solver::Solution& unlimited);
@@ -29,10 +30,9 @@ class Fitting {
   Outcome smallest(const Flow& flow, CostGraph& costs) const;
   std::optional<Outcome> by_shortlist(const Flow& flow, CostGraph& costs, const solver::Solution& unlimited);
 
-  const Task& task_;
+  Task task_;  // Its own, since it may lose patience.
   Proof& proof_;
   int64_t limit_;
-  double patience_ = 1;
 };
 
 }  // namespace shardplan

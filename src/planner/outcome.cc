@@ -8,10 +8,8 @@ bool is_better(const Outcome& a, const Outcome& b) {
                           : a.forecast.peak_bytes < b.forecast.peak_bytes;
 }
 
-solver::Solution Task::solve(const solver::Problem& problem, double own_patience,
-                             std::optional<solver::Total> cutoff) const {
-  solver::Options settings{
-      .gap = kSolverGap, .patience = patience * own_patience, .stop = deadline.stop, .cutoff = cutoff};
+solver::Solution Task::solve(const solver::Problem& problem, std::optional<solver::Total> cutoff) const {
+  solver::Options settings{.gap = kSolverGap, .patience = patience, .stop = deadline.stop, .cutoff = cutoff};
   // Half of what is left, since more solves may follow.
   if (const auto left = deadline.seconds_left()) settings.time_limit_seconds = *left / 2;
   return solver::solve(problem, settings);

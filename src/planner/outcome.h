@@ -39,7 +39,7 @@ struct Task {
   bool must_fit = false;
   // Equal layers are split alike.
   bool folds = true;
-  // Scales that of each solve.
+  // The solver's.
   double patience = 1;
 
   // A bound that shows that, in picoseconds.
@@ -47,7 +47,7 @@ struct Task {
   CostGraph costs(const Flow& flow, bool with_memory) const {
     return {catalog, pins, flow, {with_memory, exposure, folds}};
   }
-  solver::Solution solve(const solver::Problem& problem, double own_patience = 1,
+  solver::Solution solve(const solver::Problem& problem,
                          std::optional<solver::Total> cutoff = std::nullopt) const;
   Outcome realize(const Flow& flow, const CostGraph& costs, const std::vector<int>& choice) const;
 };

@@ -39,7 +39,7 @@ class MeshSearch {
       return plan_within(only(quick, choose_candidates(catalog_, task_.pins, quick)));
     }
     const solver::Solution unlimited =
-        task_.solve(costs.problem(), 1, static_cast<solver::Total>(task_.cutoff()) + 1);
+        task_.solve(costs.problem(), static_cast<solver::Total>(task_.cutoff()) + 1);
     proof_.bound = std::max(proof_.bound, static_cast<double>(unlimited.lower_bound));
     if (proof_.rules_out(task_)) return std::nullopt;
     if (is_dictated) return plan_within(only(dictated, flow.candidates));
